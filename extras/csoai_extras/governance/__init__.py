@@ -1,0 +1,21 @@
+"""Signed governance bundles, SKILL.md and decisions, with no agent framework.
+
+Importing this package needs only PyNaCl. Reading a SKILL.md or fetching over HTTP needs the [governance] extra.
+"""
+
+from .bundle import Governance, GovernanceError, sign_governance, verify_governance
+from .decision import Decision, ProposedAction
+from .policy import Policy, evaluate_action
+from .sources import FileSource
+
+__all__ = [
+    "Decision",
+    "FileSource",
+    "Governance",
+    "GovernanceError",
+    "Policy",
+    "ProposedAction",
+    "evaluate_action",
+    "sign_governance",
+    "verify_governance",
+]
