@@ -1,0 +1,144 @@
+"""Build events, and hold them to the rules that a writer of the format must keep."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from csoai_min import (
+    EVENT_SCHEMA,
+    MAX_SMALL,
+    MIB,
+    OUTSIDE_ID,
+    InputError,
+    Refusal,
+    canonical_json,
+    id_bytes,
+    judge_event,
+    parse_json,
+)
+
+SUBJECT_KINDS = (
+    *("a2a_card", "dataset", "mcp_server", "model_card", "model_run", "oasf_record", "package", "policy"),
+    *("repository", "route", "sandbox_run", "scanner_report", "signed_record", "web_page"),
+)
+# The format is for evidence and not for verdicts, so a claim or a limit may use these words only to deny them.
+VERDICT_WORDS = ("certified", "certify", "compliant", "compliance status", "pass mark")
+_REQUIRED = frozenset(
+    ("schema", "subject", "claim", "method", "declared", "observed", "state", "value", "negative_control", "limits")
+)
+# Legal inside a JSON string, but the issuer's reader takes them for line ends.
+_LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
+
+
+class EncodedEvent(NamedTuple):
+    """An event that keeps the rules. `line` is its line of events.jsonl, without the LF."""
+
+    event_id: str
+    state: str
+    line: bytes
+
+
+def make_event(
+    *,
+    subject: Mapping[str, Any],
+    claim: Mapping[str, Any],
+    method: Mapping[str, Any],
+    declared: Any,
+    observed: Any,
+    state: str,
+    limits: Sequence[str],
+    value: float | None = None,
+    negative_control: Mapping[str, Any] | None = None,
+    supersedes: str | None = None,
+) -> dict[str, Any]:
+    """An event without its id. `supersedes` is the id of the event that this one corrects."""
+    return {
+        "schema": EVENT_SCHEMA,
+        "subject": dict(subject),
+        "claim": dict(claim),
+        "method": dict(method),
+        "declared": declared,
+        "observed": observed,
+        "state": state,
+        "value": value,
+        "negative_control": dict(negative_control or {"id": None, "expected": None, "got": "NOT_RUN"}),
+        "limits": limits,
+        "supersedes": {"event_id": supersedes, "sha256": supersedes.removeprefix("sha256:")} if supersedes else None,
+    }
+
+
+def encode_event(event: Mapping[str, Any]) -> EncodedEvent:
+    """Check an event, give it its id if it has none, and write its line. Raises InputError naming each broken rule."""
+    return _encode(event, parsed=False)
+
+
+def encode_line(line: str) -> EncodedEvent:
+    """`encode_event` for an event given as JSON text."""
+    try:
+        return _encode(parse_json(line, "it"), parsed=True)
+    except Refusal as refusal:
+        raise InputError(refusal.reason) from None
+
+
+def _encode(event: Any, parsed: bool) -> EncodedEvent:
+    if not isinstance(event, Mapping):
+        raise InputError("it is not a JSON object")
+    try:
+        body = id_bytes(event)
+        event_id = "sha256:" + sha256(body).hexdigest()
+        outside = {name: event[name] for name in OUTSIDE_ID if name in event} | {"event_id": event_id}
+        # The line holds the very bytes that were hashed, so readers that spell large floats differently agree on it.
+        line = canonical_json(outside)[:-1] + b"," + body[1:]
+        if missing := _REQUIRED - event.keys():
+            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
+        if not line.isascii():
+            for raw, escaped in _LINE_BREAKS.items():
+                line = line.replace(raw, escaped)
+        if len(line) > MAX_SMALL:
+            raise ValueError(f"it is larger than the limit of {MAX_SMALL // MIB} MiB")
+        # Python values are judged as a reader will see them: tuples as lists, enums as strings, nesting limited.
+        read = event if parsed else parse_json(line, "it")
+    except (ValueError, Refusal) as error:
+        raise InputError(str(error)) from None
+    if broken := list(_broken_rules(read)):
+        raise InputError("; ".join(broken))
+    return EncodedEvent(event_id, read["state"], line)
+
+
+def _broken_rules(event: Any) -> Iterator[str]:
+    def members(name: str) -> dict[str, Any]:
+        return event[name] if isinstance(event.get(name), dict) else {}
+
+    def matches(pattern: str, value: object) -> bool:
+        return isinstance(value, str) and re.fullmatch(pattern, value, re.DOTALL) is not None
+
+    claim, method, control, limits = members("claim"), members("method"), members("negative_control"), event["limits"]
+    if fault := judge_event(event)[-1]:
+        yield fault
+    if members("subject").get("kind") not in SUBJECT_KINDS:
+        yield f"subject.kind must be one of {', '.join(SUBJECT_KINDS)}"
+    if not (isinstance(claim.get("text"), str) and claim["text"]):
+        yield "claim.text must be text"
+    if claim.get("source_sha256") is not None and not matches("[0-9a-fA-F]{64}", claim["source_sha256"]):
+        yield "claim.source_sha256 must be 64 hex digits or null"
+    if not method.get("version"):
+        yield "method.version is missing"
+    if not matches("csoai|third_party:.+", method.get("holder")):
+        yield 'method.holder must be "csoai" or "third_party:NAME"'
+    if not (isinstance(limits, list) and limits and all(isinstance(limit, str) and limit for limit in limits)):
+        yield "limits must be a list of one or more sentences"
+    if "got" not in control:
+        yield 'negative_control.got is missing; it is "NOT_RUN" if no control ran'
+    elif control.get("expected") is not None and control["got"] not in (control["expected"], "NOT_RUN"):
+        yield "negative_control.got differs from negative_control.expected"
+    if "profile" in event and not matches(r"csoai\.[a-z0-9-]+/[0-9]+\.[0-9]+", event["profile"]):
+        yield "profile must look like csoai.route-evidence/0.1"
+    if event.get("supersedes") is not None and not matches(
+        "sha256:[0-9a-f]{64}", members("supersedes").get("event_id")
+    ):
+        yield "supersedes.event_id must be the id of the corrected event"
+    prose = canonical_json([claim, limits]).decode().lower()
+    for word in VERDICT_WORDS:
+        if word in prose and f"not {word}" not in prose and f"never {word}" not in prose:
+            yield f"claim and limits may not say {word!r}, since an event is no verdict"
