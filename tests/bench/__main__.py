@@ -1,0 +1,43 @@
+"""Run the benchmarks and print Markdown tables: `python -m tests.bench [AREA...]`."""
+
+import argparse
+import importlib
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+AREAS = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
+
+
+def duration(seconds):
+    if seconds is None:
+        return ""
+    scale, unit = next(
+        (s, u) for s, u in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")) if abs(seconds) >= s or s == 1e-9
+    )
+    return f"{float(f'{seconds / scale:.3g}'):g} {unit}"
+
+
+def row(figure):
+    ratio = f"{figure.peer_seconds / figure.seconds:.2f}x" if figure.peer_seconds else ""
+    memory = " against ".join(f"{mib:,.0f}" for mib in (figure.mib, figure.peer_mib) if mib)
+    note = "; ".join(filter(None, [memory and f"{memory} MiB", figure.note]))
+    times = [duration(figure.seconds), figure.peer, duration(figure.peer_seconds), ratio]
+    return "| " + " | ".join([figure.interface, figure.input, *times, note]) + " |"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.bench")
+    parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)}; all by default")
+    areas = parser.parse_args().areas or AREAS
+    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+    for area in areas:
+        print(f"\n## {area}\n\n| Interface | Input | Ours | Beside | Theirs | Ratio | Notes |\n" + "|---" * 7 + "|")
+        with tempfile.TemporaryDirectory() as work:
+            for figure in importlib.import_module(f"tests.bench.bench_{area}").run(Path(work)):
+                print(row(figure), flush=True)
+
+
+if __name__ == "__main__":
+    main()
