@@ -1,0 +1,16 @@
+# From the checkout's root:
+#   csoai-min dataset fixtures/batches/1-valid --out dataset.json
+#   nat eval --config_file examples/nat/eval.yml --skip_workflow
+# It exits 1, because one of those events is DIVERGENT. Paths are relative to the folder that you run it from.
+eval:
+  general:
+    output_dir: .tmp/nat
+    dataset:
+      _type: json
+      file_path: dataset.json
+  evaluators:
+    evidence:
+      _type: csoai_evidence
+      did_json: fixtures/did.json # A published test key. Pin your issuer's DID document instead.
+      gate: true # Exit 1 when an item is not VALID, or NAT dropped a row,
+      fail_on: [DIVERGENT] # or an event is in one of these states.

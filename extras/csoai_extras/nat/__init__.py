@@ -1,0 +1,1 @@
+"""The NeMo Agent Toolkit evaluator `csoai_evidence`. Importing this package does not import NAT."""

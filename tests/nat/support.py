@@ -1,0 +1,77 @@
+"""Run the real `nat eval`."""
+
+import json
+import os
+import subprocess
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.evidence import DID_JSON
+
+NAT = Path(sysconfig.get_path("scripts")) / "nat"
+QUIET = {"NAT_TELEMETRY_ENABLED": "false", "LANGSMITH_TRACING": "false"}
+PLUGIN = Path(__file__).with_name("plugin")
+
+
+@dataclass
+class NatRun:
+    returncode: int
+    log: str
+    output: dict | None  # The evaluator's output file, if there is one.
+
+    @property
+    def reasoning(self):
+        assert self.output, self.log
+        return {item["id"]: item["reasoning"] for item in self.output["eval_output_items"]}
+
+    @property
+    def states(self):
+        return [reasoning["state"] for reasoning in self.reasoning.values()]
+
+
+def rows_of(answers):
+    """Dataset rows from {id: answer}."""
+    return [{"id": name, "question": "verify", "generated_answer": answer} for name, answer in answers.items()]
+
+
+def write_config(folder, dataset, *, workflow=None, general=None, dataset_options=None, **options):
+    """Write eval.yml for a dataset, given as a path or as rows. `options` are the evaluator's; None leaves one out."""
+    if isinstance(dataset, list):
+        (folder / "dataset.json").write_text(json.dumps(dataset))
+        dataset = folder / "dataset.json"
+    options = {name: value for name, value in ({"did_json": DID_JSON} | options).items() if value is not None}
+    source = {"_type": Path(dataset).suffix[1:], "file_path": dataset, **(dataset_options or {})}
+    config = {
+        "eval": {
+            "general": {"output_dir": folder / "out", "dataset": source, **(general or {})},
+            "evaluators": {"evidence": {"_type": "csoai_evidence", **options}},
+        }
+    }
+    if workflow:
+        config["workflow"] = {"_type": workflow}
+    (folder / "eval.yml").write_text(json.dumps(config, default=str))  # JSON is YAML.
+    return folder / "eval.yml"
+
+
+def run_nat(folder, *arguments, program=NAT):
+    """Run `nat` in a folder, with the test workflow of `plugin/` on offer. Its output is read from `out/`."""
+    path = os.pathsep.join(filter(None, [str(PLUGIN), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(
+        [program, *arguments],
+        cwd=folder,
+        env=os.environ | QUIET | {"PYTHONPATH": path},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        timeout=600,
+    )
+    file = folder / "out" / "evidence_output.json"
+    return NatRun(done.returncode, done.stdout, json.loads(file.read_bytes()) if file.is_file() else None)
+
+
+def nat_eval(folder, dataset, *arguments, **config):
+    """Evaluate a dataset's own answers, or with `workflow="replay"` a workflow's. See `write_config`."""
+    skip = [] if config.get("workflow") or "--endpoint" in arguments else ["--skip_workflow"]
+    return run_nat(folder, "eval", "--config_file", write_config(folder, dataset, **config), *skip, *arguments)
