@@ -6,15 +6,19 @@ Importing this package needs only PyNaCl. Reading a SKILL.md or fetching over HT
 from .bundle import Governance, GovernanceError, sign_governance, verify_governance
 from .decision import Decision, ProposedAction
 from .policy import Policy, evaluate_action
-from .sources import FileSource
+from .ruling import NegativeControl, Ruling
+from .sources import AcpSource, FileSource
 
 __all__ = [
+    "AcpSource",
     "Decision",
     "FileSource",
     "Governance",
     "GovernanceError",
+    "NegativeControl",
     "Policy",
     "ProposedAction",
+    "Ruling",
     "evaluate_action",
     "sign_governance",
     "verify_governance",

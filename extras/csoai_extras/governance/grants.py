@@ -1,19 +1,22 @@
-"""What a reading of SKILL.md yields."""
+"""What a reading of SKILL.md yields. Lines count from 1."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Grant:
-    """A capability, the conditions it is granted on, and the line that first names it."""
-
-    capability: str
-    conditions: tuple[str, ...]
+class Condition(NamedTuple):
+    text: str
     line: int
 
 
-@dataclass(frozen=True)
-class Note:
+class Grant(NamedTuple):
+    """A capability, the conditions it is granted on, and the line that first grants it."""
+
+    capability: str
+    conditions: tuple[Condition, ...]
+    line: int
+
+
+class Note(NamedTuple):
     """Something in SKILL.md that granted nothing, and why."""
 
     line: int
@@ -21,10 +24,10 @@ class Note:
     why: str
 
 
-@dataclass(frozen=True)
-class Skill:
-    """The grants of one SKILL.md. When `problem` is set there are none, and it says why."""
+class Skill(NamedTuple):
+    """The reading of one SKILL.md. When `problem` is set, nothing is granted and it says why."""
 
     grants: tuple[Grant, ...] = ()
+    withheld: tuple[Note, ...] = ()  # Declared, but put in doubt by the line given. `text` is the capability.
     passed_over: tuple[Note, ...] = ()
     problem: str | None = None

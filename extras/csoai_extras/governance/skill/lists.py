@@ -1,0 +1,124 @@
+"""Read a list that declares capabilities: a name on each bullet, and its conditions indented below."""
+
+import re
+
+from ..grants import Condition
+from . import words
+from .blocks import Block, unwrap
+from .ledger import Ledger
+from .prose import head, sentences
+
+_LINK_DEFINITION = re.compile(r"\[[^^\]]+\]: +(?:https?://\S+|#.*)")
+
+
+def read_list(items: list[Block], ledger: Ledger) -> tuple[list[str], list[Block]]:
+    """Declare each bullet. Returns the names, and the bullets from the first that reads as a rule about the others."""
+    entries: list[tuple[Block, list[Block]]] = []
+    for item in items:
+        # CommonMark makes a sibling of a bullet that is indented by too little. Its author meant a condition.
+        if entries and item.indent > entries[-1][0].indent:
+            entries[-1][1].extend(item.leaves())
+        else:
+            entries.append((item, list(item.leaves())))
+
+    names = []
+    for index, (item, (first, *rest)) in enumerate(entries):
+        text = first.text.partition("\n")[0].strip()
+        name = _name(text) if item.children and item.children[0] is first and first.kind == "paragraph" else None
+        if name is None and (words.opens_with_rule(text) or (text.endswith(":") and not rest)):
+            return names, [item for item in items if item.line >= entries[index][0].line]
+        if name is not None:
+            names.append(name)
+            _declare(name, first, rest, ledger)
+        elif str(item):
+            _refuse(item, text, ledger)
+        if rest and rest[-1].text.endswith(":") and index + 1 < len(entries):
+            return names, [item for item in items if item.line >= entries[index + 1][0].line]
+    return names, []
+
+
+def _name(text: str) -> str | None:
+    text = re.sub(r"^\[[xX]\] +", "", text)
+    if words.is_name(text):
+        return text
+    name = unwrap(text)
+    return name if words.is_name(name) else None
+
+
+def _declare(name: str, first: Block, rest: list[Block], ledger: Ledger) -> None:
+    conditions = [Condition(" ".join(leaf.text.split()), leaf.line) for leaf in rest if leaf.kind != "comment"]
+    if wrapped := first.text.partition("\n")[2]:
+        conditions.insert(0, Condition(" ".join(wrapped.split()), first.line + 1))
+    ledger.declare(name, first.line, conditions)
+    if " " in name:  # "refund sparingly" may be about `refund`.
+        ledger.withhold(name.partition(" ")[0], first.line, "it is also listed with more than its name")
+    if words.FORBIDS.search(wrapped):
+        ledger.withhold(name, first.line + 1, "the text here may forbid it")
+    for text, line in conditions:
+        if not text or words.only_forbids(text):
+            ledger.withhold(name, line, "this is not a condition that could be met")
+        elif words.sets_aside(name) and words.is_identifier(unwrap(text)):
+            ledger.withhold(text, line, f"it is also listed under `{name}`")
+    for leaf in (first, *rest):
+        if comment_restricts(leaf):
+            ledger.withhold(name, leaf.line, "a comment may restrict it: write a condition as an indented bullet")
+
+
+def _refuse(item: Block, text: str, ledger: Ledger) -> None:
+    if text.startswith("[ ]"):
+        why = "its box is not ticked"
+    elif "~~" in text:
+        why = "it is struck out"
+    else:
+        why = "a bullet grants only when it is a name and no more: write conditions as indented bullets"
+    ledger.pass_over(item.line, text or str(item), why)
+    ledger.withhold(str(item) if text.endswith(":") or "," in text else head(text) or text, item.line, why)
+
+
+def comment_restricts(block: Block) -> bool:
+    """Whether a comment holds a rule. A bullet that is commented out is only gone."""
+    return bool(block.comments) and words.restricts(re.sub(r"(?m)^[ \t]*[-*+] .*", "", block.comments))
+
+
+def read_afterword(blocks: list[Block], names: list[str], ledger: Ledger) -> None:
+    """Text that follows a list in its section may qualify it, so it must be of a kind that plainly does not."""
+    introduced = None
+    for block, following in zip(blocks, [*blocks[1:], None], strict=False):
+        if block is introduced or block.kind in ("code", "comment") or _is_names(block):
+            continue
+        text = str(block)
+        parts = [] if _LINK_DEFINITION.fullmatch(text) else sentences(text)
+        if parts and following is not None and _introduces(parts[-1], following):
+            introduced = following
+            parts.pop()
+        for sentence in parts:
+            if words.closes_list(sentence) or words.forbids_one(sentence) or words.only_refers(sentence):
+                continue
+            if not ledger.names(sentence):
+                why = "the text after its list may restrict it: indent it as a condition, or give it its own heading"
+                ledger.withhold(", ".join(names), block.line, why)
+                return
+            if named := words.ALTERNATIVE.sub("", sentence):
+                ledger.require(named, Condition(sentence, block.line))
+
+
+def _is_names(block: Block) -> bool:
+    """Whether a block is an unindented list of identifiers, each with or without a remark."""
+    items = block.children if block.is_list else [block] if block.kind == "item" else []
+    return bool(items) and all(
+        words.is_identifier(head(str(next(item.leaves()))) or "") and not words.opens_with_rule(str(item))
+        for item in items
+    )
+
+
+def _introduces(sentence: str, following: Block) -> bool:
+    """Whether a sentence is about the block after it, as "Never use:" is and "Conditions:" is not."""
+    if words.names_conditions(sentence) or words.COVERS_ALL.search(sentence):
+        return False
+    if sentence.endswith(".") and not re.search(r"(?i)following|below", sentence):
+        return False
+    if following.kind == "code":
+        return not words.LIMITS.search(sentence)
+    if not (following.is_list or following.kind in ("item", "table")):
+        return False
+    return _is_names(following) or (words.sets_aside(sentence) and not words.LIMITS.search(sentence))
