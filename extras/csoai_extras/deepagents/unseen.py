@@ -1,0 +1,76 @@
+"""Recognise tools that run out of the gate's sight: at the model's provider, or on another server."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from langchain_core.runnables import Runnable
+from pydantic import BaseModel
+
+from csoai_extras.governance.gate import Gate
+from csoai_extras.governance.ruling import Ruling
+
+T = TypeVar("T")
+
+# DeepAgents' tools that set a remote subagent to work. Its other three only read or cancel.
+REMOTE_TOOLS = frozenset({"start_async_task", "update_async_task"})
+
+# Model settings that switch on a provider's tools without naming them in `tools`.
+PROVIDER_SETTINGS = ("mcp_servers", "web_search_options", "search_parameters")
+
+# We list the shapes whose calls come back to the agent. Any other shape is taken to run at the provider.
+_LOCAL_TYPES = re.compile(r"function|custom|object|(bash|computer|memory|text_editor)_\d{8}")
+_LOCAL_MEMBERS = frozenset({"function_declarations", "functionDeclarations", "toolSpec", "cachePoint"})
+
+log = logging.getLogger("csoai_min.deepagents")
+
+
+def without_provider_tools(tools: Iterable[T], gates: Sequence[Gate]) -> list[T]:
+    """The tools that may be offered to a model: local ones, and those that every gate exempts by name."""
+    kept = []
+    for tool in tools:
+        refused = refusals(provider_names(tool), gates)
+        for name, _ in refused:
+            _warn_once(name)
+        if not refused:
+            kept.append(tool)
+    return kept
+
+
+def refusals(names: Iterable[str], gates: Sequence[Gate]) -> list[tuple[str, Ruling]]:
+    return [(name, ruling) for name in names for gate in gates if not (ruling := gate.decide_unseen(name))]
+
+
+def provider_names(tool: Any) -> list[str]:
+    """The names of the provider-side tools in one entry of `tools`. Empty for a tool that runs here."""
+    if not isinstance(tool, dict):
+        if isinstance(tool, Runnable) or not isinstance(tool, Mapping | BaseModel):
+            return []  # A tool, a function or a schema.
+        tool = dict(tool)  # Some providers' SDKs describe their tools with pydantic objects.
+    kind = tool.get("type")
+    if kind is not None:
+        if kind == "function" or _LOCAL_TYPES.fullmatch(str(kind)):
+            return []
+        return [str(tool.get("name") or tool.get("server_label") or tool.get("mcp_server_name") or kind)]
+    if tool.get("name") or tool.get("title"):
+        return []  # A function's schema.
+    return [str(key) for key, value in tool.items() if value is not None and key not in _LOCAL_MEMBERS]
+
+
+def provider_settings(model: Any, call_settings: Mapping[str, Any]) -> list[str]:
+    """The names of provider-side tools that a model would get by some other way than its bound `tools`."""
+    own = vars(model)
+    places = [own, call_settings]
+    places += [place[key] for place in places for key in ("model_kwargs", "extra_body") if place.get(key)]
+    names = [setting for place in places for setting in PROVIDER_SETTINGS if place.get(setting) not in (None, [])]
+    for place in places:
+        if place is not call_settings and isinstance(tools := place.get("tools"), list):
+            names += [name for tool in tools for name in provider_names(tool)]
+    return names
+
+
+@lru_cache(maxsize=256)
+def _warn_once(name: str) -> None:
+    log.warning("%r is withheld from the model, since it would run at the provider; see ungoverned_tools", name)
