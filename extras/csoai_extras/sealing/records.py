@@ -1,0 +1,225 @@
+"""Turn a decision, or a gap, into a CSOAI event. Both sealers journal its canonical bytes, without its id.
+
+The issuer refuses certain words in `claim` and `limits`, so those hold only the fixed sentences below. Whatever a
+model, a policy or a user wrote stands in `subject`, `declared` and `observed`.
+"""
+
+import hmac
+import json
+import os
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from csoai_extras.events import EncodedEvent, encode_event, make_event
+from csoai_extras.governance import Decision
+from csoai_extras.governance.ruling import NegativeControl, Ruling
+from csoai_extras.keys import SigningKey, load_key
+from csoai_min import StrPath, canonical_json
+
+from .arguments import Digester, clip, keep
+from .gaps import Gap
+from .segments import Entry
+from .trail import DECISION_METHOD, GAP_METHOD
+
+ARGUMENTS_LABEL = "sealing/arguments/1"
+_MAX_NAME = 256
+_MAX_SENTENCE = 4096
+_MAX_SENTENCES = 256
+
+
+class _Meaning(NamedTuple):
+    allowed: bool
+    state: str
+    claim: str
+    limit: str
+
+
+_NOT_THE_RESULT = "This records a decision made before the tool could run, and not what the tool then did."
+_ONLY_THE_GATE = "Only calls that reached the gate are recorded."
+_MEANINGS = {
+    "granted": _Meaning(True, "CONSISTENT", "The governance grants this call outright.", _ONLY_THE_GATE),
+    "asserted": _Meaning(
+        True,
+        "PARTIAL",
+        "The call was allowed on an assertion that its conditions hold.",
+        "The conditions were not checked.",
+    ),
+    "approved": _Meaning(
+        True,
+        "PARTIAL",
+        "The call was allowed on a human's approval.",
+        "The conditions were not checked, and the approver's name was not authenticated.",
+    ),
+    "exempt": _Meaning(
+        True, "UNMEASURED", "The tool is exempt, so its call was allowed.", "No governance was consulted."
+    ),
+    "denied": _Meaning(False, "DIVERGENT", "The agent tried a call that was denied.", _ONLY_THE_GATE),
+    "rejected": _Meaning(
+        False,
+        "DIVERGENT",
+        "The agent tried a call that a human rejected.",
+        "The reviewer's name was not authenticated.",
+    ),
+    "unavailable": _Meaning(
+        False,
+        "UNCHECKABLE",
+        "The call was denied, since the governance was unavailable.",
+        "Whether the governance grants the call is not known.",
+    ),
+}
+
+
+class _Facts(NamedTuple):
+    """What many calls have in common."""
+
+    tool: str
+    outcome: str
+    reason: str
+    clauses: tuple[str, ...]
+    conditions: tuple[str, ...]
+    capability: str | None = None
+    environment: str | None = None
+    version: str | None = None
+    content_hash: str | None = None
+    signer: str | None = None
+    control: NegativeControl | None = None
+    approver: str | None = None
+
+
+class Recorder:
+    def __init__(self, secret: bytes, agent: str | None, keep_arguments: bool) -> None:
+        self._digester = Digester(secret)
+        self._agent = _name(agent)
+        self._keep_arguments = keep_arguments
+
+    def decision(self, tool_name: str, decision: Decision, arguments: object) -> Entry:
+        facts = _facts(clip(tool_name, _MAX_NAME), decision)
+        if isinstance(decision, Ruling) and decision.call_id:
+            decision_id = clip(decision.decision_id, _MAX_NAME)
+        else:  # Nothing tells a repeat of such a call from a new one, so each counts as new.
+            decision_id = os.urandom(16).hex()
+        digest = self._digester.digest(f"{decision_id} {facts.tool}", arguments)
+        call_id = _name(getattr(decision, "tool_call_id", None))
+        kept = canonical_json(keep(arguments)).decode() if self._keep_arguments else "null"
+        now = timestamp(time.time_ns() // 10**6)
+        a, b, c, d, e, f = _template(facts, self._agent)
+        text = f'{a}"{now}"{b}{kept}{c}"{digest}"{d}{_quote(decision_id)}{e}{_quote(call_id) if call_id else "null"}{f}'
+        # The name covers the arguments, so a call that is resumed with others is recorded anew.
+        return Entry(digest[:32].encode(), text.encode())
+
+    def gap(self, gap: Gap, *, damaged: bool = False) -> Entry:
+        cause = "their journal lines were damaged" if damaged else "the journal could not be written"
+        event = make_event(
+            subject={"kind": "model_run", "locator": "journal:gap"},
+            claim={"text": f"Decisions are missing from the trail, since {cause}.", "read_at": timestamp(gap.first)},
+            method=_method(GAP_METHOD),
+            declared=None,
+            observed={"agent": self._agent, "gap_id": gap.id, "lost": gap.lost, "reason": cause}
+            | {"first": timestamp(gap.first), "last": None if damaged else timestamp(gap.last)},
+            state="UNCHECKABLE",
+            limits=["Those decisions stood, so their tools may have run."],
+        )
+        return Entry(gap.id.encode(), canonical_json(event))
+
+
+def encoded(body: bytes) -> EncodedEvent:
+    """What `encode_event` gives for a journalled event, at a small part of its cost."""
+    if not body.isascii() and len(body.decode().splitlines()) > 1:
+        return encode_event(json.loads(body))
+    event_id = f"sha256:{sha256(body).hexdigest()}"
+    state = body[body.rindex(b',"state":"') + 10 :].partition(b'"')[0]  # Only strings and nulls come after it.
+    return EncodedEvent(event_id, state.decode(), b'{"event_id":"%b",%b' % (event_id.encode(), body[1:]))
+
+
+def arguments_match(event: Mapping[str, Any], arguments: object, key: SigningKey | StrPath) -> bool:
+    """Whether an event's call had these arguments. It takes the private key that the sealer had."""
+    key = key if isinstance(key, SigningKey) else load_key(key)
+    observed = event["observed"]
+    digest = Digester(key.derive(ARGUMENTS_LABEL)).digest(f"{observed['decision_id']} {observed['tool']}", arguments)
+    return hmac.compare_digest(digest, observed["arguments_digest"])
+
+
+def timestamp(milliseconds: int) -> str:
+    return f"{_second(milliseconds // 1000)}.{milliseconds % 1000:03}Z"
+
+
+@lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+def _facts(tool: str, decision: Decision) -> _Facts:
+    reason, clauses = decision.reason, tuple(decision.governing_clause_refs)
+    conditions = tuple(decision.required_conditions)
+    outcome = decision.outcome if isinstance(decision, Ruling) else ""
+    if outcome not in _MEANINGS or _MEANINGS[outcome].allowed != bool(decision.allowed):
+        if decision.allowed:
+            outcome = "asserted" if conditions else "granted"
+        else:
+            outcome = "unavailable" if clauses == ("unavailable",) else "denied"
+    if not isinstance(decision, Ruling):
+        return _Facts(tool, outcome, reason, clauses, conditions)
+    governance = (decision.environment, decision.version, decision.content_hash, decision.signer, decision.control)
+    return _Facts(tool, outcome, reason, clauses, conditions, decision.capability, *governance, decision.approver)
+
+
+_quote = json.encoder.encode_basestring
+_SLOT = os.urandom(16).hex()  # No model can guess it.
+
+
+@lru_cache(maxsize=1024)
+def _template(facts: _Facts, agent: str | None) -> list[str]:
+    """An event's canonical text, cut where its time, arguments, their digest, decision id and tool call id go."""
+    allowed, state, claim, limit = _MEANINGS[facts.outcome]
+    control: dict[str, str | None] | None = None
+    if facts.outcome == "granted":
+        if facts.control is None:
+            state, limit = "PARTIAL", "The decision came with no negative control."
+        else:
+            control = {
+                "id": f"ungranted:{clip(facts.control.capability, _MAX_NAME)}",
+                "expected": "refused",
+                "got": "refused",
+            }
+            if not facts.control.refused:  # The format lets a failed control stand only if it states no expectation.
+                control |= {"expected": None, "got": "allowed"}
+                state, limit = "NOT_DISCRIMINATING", "The same policy also allowed a capability that it does not grant."
+    granted = {"granted": "outright"}.get(facts.outcome, "on conditions" if facts.conditions else "no")
+    event = make_event(
+        subject={"kind": "model_run", "locator": f"tool:{facts.tool}"},
+        claim={"text": claim, "read_at": _SLOT},
+        method=_method(DECISION_METHOD),
+        declared={
+            "granted": None if facts.outcome in ("exempt", "unavailable") else granted,
+            "capability": _name(facts.capability),
+            "conditions": _sentences(facts.conditions),
+            "clauses": _sentences(facts.clauses),
+            "environment": _name(facts.environment),
+            "version": _name(facts.version),
+            "content_hash": _name(facts.content_hash),
+            "signer": _name(facts.signer),
+        },
+        observed={"agent": agent, "tool": facts.tool, "allowed": allowed, "outcome": facts.outcome}
+        | {"reason": clip(facts.reason, _MAX_SENTENCE), "approver": _name(facts.approver)}
+        | dict.fromkeys(("arguments", "arguments_digest", "decision_id", "tool_call_id"), _SLOT),
+        state=state,
+        negative_control=control,
+        limits=[_NOT_THE_RESULT, limit],
+    )
+    return canonical_json(event).decode().split(f'"{_SLOT}"')
+
+
+def _method(name: str) -> dict[str, str]:
+    return {"id": name, "version": "1", "holder": "third_party:csoai-min"}
+
+
+def _name(value: object) -> str | None:
+    return None if value is None or value == "" else clip(value, _MAX_NAME)
+
+
+def _sentences(values: tuple[str, ...]) -> list[str]:
+    more = [f"... and {len(values) - _MAX_SENTENCES} more"] if len(values) > _MAX_SENTENCES else []
+    return [clip(value, _MAX_SENTENCE) for value in values[:_MAX_SENTENCES]] + more
