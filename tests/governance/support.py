@@ -1,26 +1,32 @@
 """Signed governance for tests, made with the published test key."""
 
+import base64
 import json
-from pathlib import Path
 
-import csoai_min
 from csoai_extras.governance import sign_governance
-from csoai_extras.keys import load_key
+from csoai_min import canonical_json, load_keys
+from tests.support.evidence import DID_JSON, FIXTURES, KEY, KEY_FILE
 
-FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
-DID_JSON = FIXTURES / "did.json"
-KEY_FILE = FIXTURES / "test-key.json"
+__all__ = ["DID_JSON", "ENVIRONMENT", "FIXTURES", "KEY_FILE", "pinned_keys", "resign", "signed_bundle", "write_bundle"]
+
 ENVIRONMENT = "test"
 
 
 def pinned_keys():
-    return csoai_min.load_keys(DID_JSON)
+    return load_keys(DID_JSON)
 
 
 def signed_bundle(skill, *, version="1", environment=ENVIRONMENT, key=None):
     """A signed bundle, as a dict. `skill` is the text of SKILL.md, or a mapping of names to text."""
     files = {"SKILL.md": skill} if isinstance(skill, str) else skill
-    return sign_governance(files, key or load_key(KEY_FILE), environment=environment, version=str(version))
+    return sign_governance(files, key or KEY, environment=environment, version=str(version))
+
+
+def resign(bundle, **changes):
+    """The bundle with these changes to its manifest, signed whether or not they make sense."""
+    manifest = {**bundle["manifest"], **changes}
+    value = base64.urlsafe_b64encode(KEY.sign(canonical_json(manifest))).rstrip(b"=").decode()
+    return {**bundle, "manifest": manifest, "signature": {**bundle["signature"], "value": value}}
 
 
 def write_bundle(path, skill, **options):

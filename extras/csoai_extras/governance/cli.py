@@ -154,6 +154,8 @@ def _check_replaceable(path: Path, new: dict[str, Any]) -> None:
 
 def _skill_path(path: Path) -> Path:
     if not path.is_dir():
+        if path.suffix.lower() != ".md":
+            raise InputError(f"{path} is not a folder or a .md file")
         return path
     names = sorted(file.name for file in path.iterdir() if SKILL_FILE.lower() in file.name.lower())
     if SKILL_FILE not in names:

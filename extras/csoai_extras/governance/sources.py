@@ -72,7 +72,7 @@ class AcpSource:
                 "over plain HTTP, anyone on the path can hide a revocation by serving the old bundle: "
                 "use https, or pass allow_http=True"
             )
-        if not 0 < timeout < math.inf or not 0 < max_bytes <= MAX_BUNDLE:
+        if not (timeout and 0 < timeout < math.inf and max_bytes and 0 < max_bytes <= MAX_BUNDLE):
             raise InputError(f"timeout must be a positive number of seconds, and max_bytes from 1 to {MAX_BUNDLE:,}")
         # The size limit would not hold for a compressed reply, and a cached one would delay a revocation.
         self._headers = httpx.Headers(headers)

@@ -5,7 +5,7 @@ import re
 VersionKey = tuple[tuple[int, int, str], ...]
 
 MAX_LENGTH = 128
-_PRERELEASE, _END, _WORD, _NUMBER = range(4)
+_PRERELEASE, _END, _WORD, _NUMBER, _PRERELEASE_WORD = range(5)
 _SEMVER_DASH = re.compile(r"^((?:(?:0|[1-9][0-9]*)\.){2}(?:0|[1-9][0-9]*))-")
 _EARLY_WORD = re.compile(r"(?<=[0-9])[-._]?(?=(?:alpha|beta|dev|pre|preview|rc|snapshot)(?![a-z]))")
 
@@ -18,11 +18,11 @@ def version_key(version: str) -> VersionKey:
     text, is_semver = _SEMVER_DASH.subn(r"\1~", text)  # SemVer §11: a pre-release comes before its release.
     if not is_semver:
         text = _EARLY_WORD.sub("~", text)
-    parts = re.findall("[0-9]+|[a-z]+|~", text)
-    return (*map(_rank, parts), (_END, 0, ""))
+    release, early, label = text.partition("~")
+    prerelease = [(_PRERELEASE, 0, ""), *_parts(label, _PRERELEASE_WORD)] if early else []
+    return (*_parts(release, _WORD), *prerelease, (_END, 0, ""))
 
 
-def _rank(part: str) -> tuple[int, int, str]:
-    if part.isdigit():
-        return _NUMBER, int(part), ""
-    return (_PRERELEASE if part == "~" else _WORD), 0, part
+def _parts(text: str, word_rank: int) -> list[tuple[int, int, str]]:
+    runs = re.findall("[0-9]+|[a-z]+", text)
+    return [(_NUMBER, int(run), "") if run.isdigit() else (word_rank, 0, run) for run in runs]

@@ -1,8 +1,8 @@
 """Read SKILL.md into grants.
 
-A grant needs one of a few known shapes (`frontmatter`, `body`, `lists`). The rest of the file can only take a grant away or
-add a condition to it (`prose`). A doubt about one capability withholds that one. A doubt that could touch any makes
-the file ambiguous, and then it grants nothing.
+A grant needs one of a few known shapes (`frontmatter`, `body`, `lists`). The rest of the file can only take a grant
+away or add a condition to it (`prose`). A doubt about one capability withholds that one. A doubt that could touch any
+makes the file ambiguous, and then it grants nothing.
 """
 
 import re

@@ -14,6 +14,7 @@ from .prose import Context, head, read_block, read_prose, sentences
 
 _FRONTMATTER = re.compile(r"^[ \t\"']*(permitted_tools|invocation_conditions|capability)\"?[ \t]*[:=]", re.MULTILINE)
 _HTML_TAG = re.compile(r"<(/?)(?!(?:br|hr|img|input|source|p)\b)[a-z][a-z0-9_-]*(?:\s[^<>]*)?(?<!/)>", re.IGNORECASE)
+_BULLET = re.compile(r"\s*(?:[-*+]|\d+\.) ")
 _NOT_DIRECT = "a list grants only where it opens the body, or directly follows a heading such as `## Capabilities`"
 _WHY = {
     "table": "a table grants nothing",
@@ -50,7 +51,6 @@ def _declares(section: _Section) -> bool:
 
 
 def _sections(blocks: list[Block]) -> Iterator[_Section]:
-    levels = [block.level for block in blocks if block.kind == "heading"]
     section = root = _Section()
     open_tags, previous = 0, None
     for block in blocks:
@@ -60,39 +60,43 @@ def _sections(blocks: list[Block]) -> Iterator[_Section]:
             open_tags = max(0, open_tags + sum(-1 if closes else 1 for closes in _HTML_TAG.findall(block.text)))
         if block.kind != "heading":
             section.blocks.append(block)
-            previous = block
+            previous = block if block.kind in ("paragraph", "html") else None
             continue
         yield section
         parent = section
         while parent.parent is not None and parent.heading is not None and parent.heading.level >= block.level:
             parent = parent.parent
-        is_title = section is root and (block.level == 1 or levels.count(block.level) == 1)
+        is_title = section is root and (block.level == 1 or bool(words.NAMES_AGENT.search(block.text)))
         section = _Section(block, parent, is_title, parent.barred)
         if open_tags:
             section.barred = "it is inside an HTML element"
-        elif previous is not None and _labels(previous):
+        elif previous is not None and words.is_label(words.ONLY_THESE.sub("", previous.text)):
             section.barred = f"the text on line {previous.line} may set it aside"
         elif comment_restricts(block) or not (_declares(section) or (is_title and words.is_plain_title(block.text))):
             section.barred = section.barred or f'the heading "{block.text[:80]}" does not declare capabilities'
+        elif _rests_on_title(block, parent):
+            section.barred = section.barred or "under this title, a heading must say `Capabilities` or `Allowed`"
         previous = None
     yield section
 
 
-def _labels(block: Block) -> bool:
-    """Whether text before a heading stands as a heading above it would, as "**Forbidden**" does."""
-    text = str(block) if block.kind in ("paragraph", "html") else ""
-    is_label = text.endswith(":") or (len(text.split()) <= words.MAX_NAME_WORDS and not text.endswith("."))
-    return is_label and words.restricts(words.ONLY_THESE.sub("", text))
+def _rests_on_title(heading: Block, parent: _Section) -> bool:
+    """Whether a heading such as "Tools" takes its sense from a title, which in another language may forbid them."""
+    if not parent.is_title or parent.heading is None or _declares(parent):
+        return False
+    return not (words.SAYS_ALLOWED.search(heading.text) or words.NAMES_AGENT.search(parent.heading.text))
 
 
 def _read_opening_list(section: _Section, ledger: Ledger) -> None:
     items: list[Block] = []
     rest: list[Block] = []
     for index, block in enumerate(section.blocks):
-        after_bullet = bool(items) and re.match(r"\s*(?:[-*+]|\d+\.) ", section.blocks[index - 1].comments)
+        # One list is parsed as several where a bullet is commented out, or a condition is indented by too little.
+        previous = section.blocks[index - 1]
+        resumes = items and (_BULLET.match(previous.comments) or max(block.indent, previous.indent) > items[0].indent)
         if block.kind == "comment" and not comment_restricts(block):
             rest.append(block)
-        elif block.is_list and (not items or after_bullet or block.indent > items[0].indent):
+        elif block.is_list and (not items or resumes):
             if block.kind == "ordered_list" and not items and section.heading is None:
                 return  # Numbered lines that open a file may be steps.
             items += block.children
@@ -112,11 +116,11 @@ def _read_rest(section: _Section, ledger: Ledger) -> None:
 
     context = section.context
     for block, following in zip(section.blocks, [*section.blocks[1:], None], strict=False):
-        introduces = following is not None and (following.is_list or following.kind in ("item", "table"))
-        leads_in = introduces and block.kind not in ("code", "table") and bool(str(block)) and not block.is_list
+        introduces = following is not None and (following.is_list or following.kind in ("item", "table", "code"))
+        leads_in = introduces and block.kind not in ("code", "table") and not block.is_list and bool(str(block))
         if block.is_list and context.subject and not context.conditions:
             context = context._replace(conditions="conditions")
-        if block.kind == "item" or (block.is_list and section.names and context is section.context):
+        if block.kind == "item" or (section.names and block.kind != "paragraph"):
             context = context._replace(describes=False)
         read_block(block, context, ledger, leads_in=leads_in and words.may_lead_in(str(block)))
         context = section.context.under(sentences(str(block))[-1]) if leads_in else section.context

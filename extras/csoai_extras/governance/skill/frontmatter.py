@@ -27,8 +27,11 @@ def read_frontmatter(text: str, first_line: int, ledger: Ledger) -> None:
     others = [(key, value) for key, value in root.members if key.text not in (*_FORMS, _SHARED)]
     read = {node.origin for key in (*_FORMS, _SHARED) for value in root.values(key) for node in value.walk()}
     for key, value in others:
-        holds_anchors = all(node.origin in read for node in value.walk() if node.kind not in ("map", "seq"))
-        if not holds_anchors or "invocation" in key.text.lower():
+        # A key may only be the home of anchors that the forms use. An alias has its anchor's line, which is earlier.
+        scalars = (node for node in value.walk() if node.kind not in ("map", "seq"))
+        is_home = all(node.origin in read and node.line >= key.line for node in scalars)
+        label = words.key_words(key.text)
+        if not is_home or "invocation" in label or words.sets_aside(label):
             _read_other_key(key, value, ledger)
 
 
@@ -50,7 +53,7 @@ def _read_form(form: str, value: Node, ledger: Ledger) -> None:
             raise Ambiguous(entry.line, "this entry has no `capability`, and may be a condition of another")
         elif entry.kind == "str" and words.is_name(text):
             ledger.declare(text, entry.line, form=form)
-        elif entry.kind == "seq" or words.opens_with_rule(text):
+        elif entry.kind == "seq" or (entry.kind in ("str", "map") and words.opens_with_rule(text)):
             raise Ambiguous(entry.line, f"this entry of `{form}` is not a name, and may restrict the others")
         else:
             why = "not a plain name" if entry.kind in ("str", "map") else "YAML does not read it as text: quote it"
@@ -88,8 +91,10 @@ def _conditions(values: list[Node]) -> list[Condition]:
 
 def _describes(key: Node, value: Node, subject: str | None, ledger: Ledger) -> bool:
     """Whether a member is only metadata. A note in it is read as prose would be."""
-    inner = (name.text for node in value.walk() for name, _ in node.members)
-    if not words.is_metadata(key.text) or any(words.spells_conditions(name) or name in _FORMS for name in inner):
+    inner = (words.key_words(name.text) for node in value.walk() for name, _ in node.members)
+    if not words.is_metadata(key.text) or any(
+        words.spells_conditions(n) or words.names_conditions(n) or words.restricts(n) for n in inner
+    ):
         return False
     label, text = words.key_words(key.text), str(value)
     if label in ("note", "notes", "comment", "comments"):
@@ -101,19 +106,22 @@ def _read_other_key(key: Node, value: Node, ledger: Ledger) -> None:
     label, text = words.key_words(key.text), str(value)
     if _describes(key, value, None, ledger):
         return
-    if words.spells_conditions(label):
+    if words.spells_conditions(label) or words.names_conditions(label):
         raise Ambiguous(key.line, f"`{key}` is not read: conditions for all capabilities go under `{_SHARED}`")
     names = [name.strip() for name in text.replace("*", "x").split(",") if name]
     lists_names = value.kind in ("seq", "str", "null") and all(map(words.is_identifier, names))
+    lists_tools = words.LISTS_TOOLS.search(label)
     if words.declares_capabilities(label) and value.kind != "bool":
         # Another tool's allow-list, or a misspelt form. Either way the author meant no more than it lists.
         ledger.withhold_others(text, key.line, f"`{key}` lists what is allowed, and leaves it out")
         if not lists_names and (value.kind == "map" or "(" in text or words.restricts(text)):
             ledger.withhold(text, key.line, f"`{key}` lists it with something more than its name")
-    elif lists_names and (words.LISTS_TOOLS.search(label) or words.sets_aside(label)):
+    elif words.is_deny_list(label) and (value.kind in ("seq", "null") or (value.kind == "str" and lists_tools)):
         ledger.withhold(None if text == "*" else text, key.line, f"it is also listed under `{key}`")
-        if ledger.form is None and not words.sets_aside(label):
+    elif lists_names and lists_tools:
+        if ledger.form is None:
             raise Ambiguous(key.line, f"`{key}` is not read: capabilities go under `permitted_tools`")
+        ledger.withhold(text, key.line, f"it is also listed under `{key}`")
     else:
         raise Ambiguous(
             key.line,

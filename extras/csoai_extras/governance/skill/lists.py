@@ -1,13 +1,16 @@
 """Read a list that declares capabilities: a name on each bullet, and its conditions indented below."""
 
+import math
 import re
 
 from ..grants import Condition
 from . import words
 from .blocks import Block, unwrap
 from .ledger import Ledger
-from .prose import head, sentences
+from .prose import Context, head, read_block, sentences
 
+_TAG = re.compile(r"<[^<>]*>")
+_REMARK = re.compile(r"\S+(?::| [-–—]) \S")
 _LINK_DEFINITION = re.compile(r"\[[^^\]]+\]: +(?:https?://\S+|#.*)")
 
 
@@ -21,20 +24,36 @@ def read_list(items: list[Block], ledger: Ledger) -> tuple[list[str], list[Block
         else:
             entries.append((item, list(item.leaves())))
 
-    names = []
+    names: list[str] = []
+    end = math.inf
     for index, (item, (first, *rest)) in enumerate(entries):
         text = first.text.partition("\n")[0].strip()
-        name = _name(text) if item.children and item.children[0] is first and first.kind == "paragraph" else None
+        is_plain = first.kind == "paragraph" and item.children[0] is first
+        name = _name(text.removesuffix(":") if rest else text) if is_plain else None
         if name is None and (words.opens_with_rule(text) or (text.endswith(":") and not rest)):
-            return names, [item for item in items if item.line >= entries[index][0].line]
+            end = item.line
+            break
         if name is not None:
             names.append(name)
             _declare(name, first, rest, ledger)
+        elif ledger.form is not None and _REMARK.match(text):  # The frontmatter grants, so this only documents.
+            read_block(item, Context(), ledger)
+            ledger.pass_over(item.line, text, f"only `{ledger.form}` grants in this file")
         elif str(item):
             _refuse(item, text, ledger)
-        if rest and rest[-1].text.endswith(":") and index + 1 < len(entries):
-            return names, [item for item in items if item.line >= entries[index + 1][0].line]
-    return names, []
+        if index + 1 < len(entries) and _ends_in_label(item):
+            end = entries[index + 1][0].line
+            break
+    return names, [item for item in items if item.line >= end]
+
+
+def _ends_in_label(item: Block) -> bool:
+    """Whether a bullet's last line, though indented, may head the bullets that follow."""
+    if not item.children or (len(item.children) == 1 and "\n" not in item.children[0].text):
+        return False
+    *_, last = item.leaves()
+    line = last.text.rpartition("\n")[2]
+    return line.endswith(":") or (last is item.children[-1] and (last.kind == "heading" or words.is_label(line)))
 
 
 def _name(text: str) -> str | None:
@@ -86,7 +105,7 @@ def read_afterword(blocks: list[Block], names: list[str], ledger: Ledger) -> Non
     for block, following in zip(blocks, [*blocks[1:], None], strict=False):
         if block is introduced or block.kind in ("code", "comment") or _is_names(block):
             continue
-        text = str(block)
+        text = " ".join(_TAG.sub(" ", str(block)).split()) if block.kind == "html" else str(block)
         parts = [] if _LINK_DEFINITION.fullmatch(text) else sentences(text)
         if parts and following is not None and _introduces(parts[-1], following):
             introduced = following
@@ -98,12 +117,17 @@ def read_afterword(blocks: list[Block], names: list[str], ledger: Ledger) -> Non
                 why = "the text after its list may restrict it: indent it as a condition, or give it its own heading"
                 ledger.withhold(", ".join(names), block.line, why)
                 return
-            if named := words.ALTERNATIVE.sub("", sentence):
-                ledger.require(named, Condition(sentence, block.line))
+            ledger.require(words.ALTERNATIVE.sub("", sentence), Condition(sentence, block.line))
 
 
 def _is_names(block: Block) -> bool:
-    """Whether a block is an unindented list of identifiers, each with or without a remark."""
+    """Whether a block only lists tools, each with or without a remark."""
+    if block.kind == "table":
+        return bool(words.LISTS_TOOLS.search(block.text.partition("\n")[0]))
+    if block.kind == "quote":
+        return all(map(_is_names, block.children))
+    if block.kind == "html":
+        return re.fullmatch(r"(?:\s*- \w+$)+\s*", _TAG.sub("", block.text), re.MULTILINE) is not None
     items = block.children if block.is_list else [block] if block.kind == "item" else []
     return bool(items) and all(
         words.is_identifier(head(str(next(item.leaves()))) or "") and not words.opens_with_rule(str(item))
@@ -113,12 +137,14 @@ def _is_names(block: Block) -> bool:
 
 def _introduces(sentence: str, following: Block) -> bool:
     """Whether a sentence is about the block after it, as "Never use:" is and "Conditions:" is not."""
-    if words.names_conditions(sentence) or words.COVERS_ALL.search(sentence):
+    if words.names_conditions(sentence) or words.COVERS_ALL.search(sentence) or words.OPENS_CLAUSE.search(sentence):
         return False
-    if sentence.endswith(".") and not re.search(r"(?i)following|below", sentence):
+    if not words.may_lead_in(sentence) and (words.restricts(sentence) or not _is_names(following)):
         return False
     if following.kind == "code":
-        return not words.LIMITS.search(sentence)
+        return sentence.endswith(":") and not words.LIMITS.search(sentence)
     if not (following.is_list or following.kind in ("item", "table")):
         return False
-    return _is_names(following) or (words.sets_aside(sentence) and not words.LIMITS.search(sentence))
+    if words.LIMITS.search(sentence):  # "These need approval." looks back, and "Needs approval:" ahead.
+        return _is_names(following) and not sentence.endswith(".")
+    return _is_names(following) or words.sets_aside(sentence)

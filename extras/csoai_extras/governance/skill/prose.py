@@ -77,7 +77,10 @@ def read_block(block: Block, context: Context, ledger: Ledger, *, leads_in: bool
             read_block(child, context, ledger)
             if child.kind in ("heading", "paragraph"):
                 context = context.under(child.text)
-    elif block.kind not in ("code", "comment"):
+    elif block.kind == "code":  # An example, unless it is how the author lists what is forbidden.
+        if context.forbids:
+            ledger.withhold(block.text, block.line, "the text here may forbid it")
+    elif block.kind != "comment":
         text = str(block)
         if words.is_identifier(name := unwrap(text).rstrip(".")):
             _read_entry(name, text, block.line, context, ledger)
@@ -89,7 +92,8 @@ def _read_entry(name: str | None, text: str, line: int, context: Context, ledger
     """A bullet or row. Outside the sections known only to describe, to list a capability is to restrict it."""
     bare = words.is_identifier(unwrap(text))
     if text.startswith("[ ]") or (name and not context.describes and (bare or not context.conditions)):
-        ledger.withhold(name or text, line, "it is also listed where nothing is granted")
+        several = all(words.is_identifier(unwrap(part.strip())) for part in text[:300].split(","))
+        ledger.withhold(text if several or not name else name, line, "it is also listed where nothing is granted")
     # A bare name under "Restrictions" is a tool. Under "Conditions" it is a condition.
     if not bare or context.subject or not context.conditions or words.spells_conditions(context.conditions):
         read_prose(text, line, context, ledger)

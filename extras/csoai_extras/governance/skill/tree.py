@@ -60,10 +60,11 @@ def _check_events(text: str, first_line: int) -> None:
     depth = 0
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        line = first_line + (event.start_mark.line if event.start_mark else 0)
         if depth > MAX_DEPTH:
-            raise _too_deep(first_line + event.start_mark.line)
+            raise _too_deep(line)
         if getattr(event, "tag", None) not in (None, _TAG + "str"):
-            raise Ambiguous(first_line + event.start_mark.line, "a YAML tag (a value that starts with !) is not read")
+            raise Ambiguous(line, "a YAML tag (a value that starts with !) is not read")
 
 
 def _too_deep(line: int) -> Ambiguous:

@@ -20,7 +20,8 @@ def _finder(pattern: str) -> re.Pattern[str]:
 
 
 def key_words(key: str) -> str:
-    """A YAML key as lower-case words, however they were joined."""
+    """A YAML key as lower-case words, however they were joined, and without the `x-` of an extension."""
+    key = key.removeprefix("x-")
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key))).lower()
 
 
@@ -38,18 +39,21 @@ _DESCRIBES = re.compile(
 _DECORATION = re.compile(r"^\d[\d.]*\)? |[*`:✅✔☑🛠🔧🧰\ufe0f]")
 _METADATA = frozenset(
     """
-    about agent api apis approved at author authored authors axis baseline by category changed changelog classification
-    comment comments compatibility compliance contact control controls copyright created date department description
-    display doc docs documentation domain email example examples file format framework homepage icon id industry
-    journey keywords kind label labels lang language last level licence license link links maintainer maintainers meta
-    metadata model modified name nist normalisation normalization note notes on org organisation organization owner
-    owners product project published purpose ref reference references related repo repository review reviewed reviewer
-    reviewers revision risk schema see also service skill slug source spec stage status stream summary tag tags team
-    ticket title type updated url value vendor version
+    about agent api apis approved argument at author authored authors axis baseline by category changed changelog
+    classification comment comments compatibility compliance contact control controls copyright created date
+    department description display doc docs documentation domain email example examples file format framework hint
+    homepage icon id industry journey keywords kind label labels lang language last level licence license link links
+    maintainer maintainers meta metadata model modified name nist normalisation normalization note notes on org
+    organisation organization owner owners priority product project published purpose ref reference references related
+    repo repository review reviewed reviewer reviewers revision risk schema see also service skill slug source spec
+    stage status stream summary tag tags team ticket title type updated url value vendor version
     """.split()  # noqa: SIM905
 )
+_LABELS = frozenset(("condition", "conditions", "constraints", "restrictions", "limits", "requirements"))
 _NAME = re.compile(r"[\w\u0300-\u1cff]+(?:[.:/@-]{1,2}[\w\u0300-\u1cff]+)*")  # The range adds combining marks to \w.
 LISTS_TOOLS = _finder(_TOOLS)
+NAMES_AGENT = _finder(_any_of("agent assistant bot skill"))
+SAYS_ALLOWED = _finder(rf"(?:{_ALLOWED}|capability|capabilities|permissions|allow ?list|may|can)")
 
 
 def _heading_words(heading: str) -> str:
@@ -79,7 +83,7 @@ def is_identifier(text: str) -> bool:
 def is_name(text: str) -> bool:
     """Whether text is a capability's name and nothing more: an identifier, or a few plain words."""
     if is_identifier(text):
-        return FORBIDS.fullmatch(text) is None
+        return not (FORBIDS.fullmatch(text) or text.lower() in _LABELS)
     words = text.split(" ")
     return (
         len(words) <= MAX_NAME_WORDS
@@ -96,7 +100,7 @@ _NEGATIVE = _any_of(
     unauthori[sz]ed unsupported off[-\s]limits out[-\s]of[-\s]scope (?:deny|block|black)-?list(?:ed)?"""
 )
 _LIMITING = _any_of(
-    r"""(?<!read[-\s])only if when whenever unless until while provided except without before after once must
+    r"""(?<!read[-\s])only if when whenever unless until while provided except without before after once must(?!\sn)
     requires? required requiring needs? approvals? confirm\w* consent permission sign-?off subject_to up_to at_most
     under over less_than more_than exceed\w* within during max maximum limits? limited capped restricted conditional"""
 )
@@ -110,7 +114,9 @@ SETS_ASIDE = _finder(
 _CONSTRAINTS = _finder(_any_of("constraints? restrictions? limits? limitations? requirements? prerequisites?"))
 _REFERS = _finder(_any_of("it its this these those they them their above below following both each"))
 _CALLS = rf"(?:{_TOOLS}|calls?|action)"
-COVERS_ALL = _finder(rf"(?:(?:all|every|each|any|no) (?:\w+ ){{0,3}}{_CALLS}|the above|{_CALLS} (?:\w+ )?above)")
+COVERS_ALL = _finder(
+    rf"(?:(?:all|every|each|any|no) (?!of these|of the f)(?:\w+ ){{0,3}}{_CALLS}|the above|{_CALLS} (?:\w+ )?above)"
+)
 POINTS = _finder(
     rf"(?:(?:these|those|following) (?:\w+ )?{_CALLS}|{_CALLS} (?:\w+ )?(?:below|here)|of these"
     r"|^(?:these|they|all|everything|the following) (?:is|are|needs?|requires?|must|may))"
@@ -120,7 +126,8 @@ _CLOSES = _finder(
     r"(?:(?:any|every|no)thing else|(?:all|any|every|no) others?|unlisted|not (?:explicitly )?(?:listed|named|granted)"
     r"|not (?:on|in) (?:this|the) list)"
 )
-ONLY_THESE = _finder(rf"(?:must )?only (?=(?:(?:use|call|the) ){{0,2}}(?:these|following|listed|(?:\S+ )?{_TOOLS}))")
+ONLY_THESE = _finder(rf"(?:must )?only(?= (?:(?:use|call|the) ){{0,2}}(?:these|following|listed|(?:\S+ )?{_TOOLS}))")
+OPENS_CLAUSE = re.compile(r"(?i)\b(?:if|when|unless|while|provided|that|after|before)\W*$")
 ALTERNATIVE = _finder(r"use \S{1,100} instead(?! of)")
 _FILLER = re.compile(
     rf"{_ALLOWED}|{_CALLS}|"
@@ -143,6 +150,8 @@ def spells_conditions(label: str) -> bool:
 
 def names_conditions(label: str) -> bool:
     """Whether what a heading or sentence introduces is conditions, and not capabilities."""
+    if re.search(rf"(?i)\b(?:conditional|off.limits|{_ALLOWED}\b)", label):  # These introduce capabilities.
+        return False
     short = len(label.split()) <= MAX_NAME_WORDS and _CONSTRAINTS.search(label)
     return bool(short or spells_conditions(label) or (COVERS_ALL.search(label) and LIMITS.search(label)))
 
@@ -186,10 +195,17 @@ def may_lead_in(text: str) -> bool:
     return not text.endswith(".") or re.search(r"(?i)\b(?:following|below|these)\b", text[-200:]) is not None
 
 
+def is_label(text: str) -> bool:
+    """Whether text stands over what follows as a restricting heading would, as "**Forbidden**" does."""
+    short = len(text.split()) <= MAX_NAME_WORDS and not text.endswith(".")
+    return bool(FORBIDS.search(text)) if short and not text.endswith(":") else text.endswith(":") and restricts(text)
+
+
 def is_plain_title(title: str) -> bool:
     """A title is free text, so all we can ask is that it does not restrict or set aside what is under it."""
-    names_agent = re.search(r"(?i)\b(?:agent|assistant|bot|skill)\b", title)
-    return not restricts(title) and bool(names_agent or not (SETS_ASIDE.search(title) or names_conditions(title)))
+    return not restricts(title) and bool(
+        NAMES_AGENT.search(title) or not (SETS_ASIDE.search(title) or names_conditions(title))
+    )
 
 
 def sets_aside(label: str) -> bool:
@@ -197,8 +213,13 @@ def sets_aside(label: str) -> bool:
     return bool(FORBIDS.search(label) or SETS_ASIDE.search(label))
 
 
+def is_deny_list(label: str) -> bool:
+    """Whether a key, as words, says no more than "these tools are forbidden"."""
+    return only_forbids(re.sub(r"\b(?:deny|forbid|exclude|disallow)\b", "no", label))
+
+
 def opens_with_rule(text: str) -> bool:
     """Whether an entry in a list of names starts as a rule about its neighbours would, and not with a name."""
-    text = text.lstrip("*_( ")
+    text = text.lstrip("*_(~❌🚫⛔✗✘ ")
     starts = FORBIDS.match(text) or LIMITS.match(text) or _REFERS.match(text) or re.match(r"(?i)(all|the|with) ", text)
-    return bool(starts or COVERS_ALL.search(text) or spells_conditions(text.partition(" ")[0]))
+    return bool(starts or COVERS_ALL.search(text) or names_conditions(text.partition(" ")[0]))
