@@ -23,15 +23,18 @@ from __future__ import annotations
 
 import argparse
 import base64
+import errno
+import gc
 import json
 import os
+import pickle
 import re
 import stat
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from hashlib import sha256
 from itertools import chain, groupby
@@ -422,8 +425,8 @@ def _ends_of_life(method: dict[str, Any]) -> Iterator[tuple[float, str]]:
 
 # ---- The checks. They take bytes from a reader, and open nothing themselves.
 
-_Reader = Callable[[str, int], Iterable[bytes]]  # (a file's name, its size limit) -> its bytes, at most 1 MiB at a time
-_Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]  # `map`, or the same across processes
+_Reader = Callable[[str, int], Iterable[bytes]]  # (a file's name, its size limit) -> its bytes, in chunks
+_CHUNK = MIB // 4
 
 
 def _check_envelope(read: _Reader, name: str, keys: Keys) -> tuple[str, dict[str, str]]:
@@ -434,7 +437,8 @@ def _check_envelope(read: _Reader, name: str, keys: Keys) -> tuple[str, dict[str
     key_id, algorithm = _text(envelope, "signature", "did"), _text(envelope, "signature", "alg")
     signature, digest = _text(envelope, "signature", "sig_ed25519"), _text(envelope, "signature", "payload_sha256")
     if not (key_id and signature and digest and _text(envelope, "payload", "artifact", "sha256")):
-        raise Refusal(INVALID, f"{name} lacks payload.artifact.sha256, or a signature's did, sig_ed25519 or digest")
+        needed = "payload.artifact.sha256, signature.did, signature.sig_ed25519 and signature.payload_sha256"
+        raise Refusal(INVALID, f"{name} is malformed: it must hold {needed} as text")
     if algorithm != "Ed25519":
         raise Refusal(INVALID, f"{name} names the algorithm {_show(algorithm)}, but this format has only Ed25519")
     try:
@@ -464,7 +468,7 @@ def _check_digest(read: _Reader, name: str, found: str, signed: str, hint: str =
     if found == signed.lower():
         return
     with suppress(Refusal):
-        if signed.lower() in _digests_before_resaving(read(name, MAX_STREAMED)):
+        if signed.lower() in _digests_before_resaving(read(name, MAX_STREAMED), found):
             hint = (
                 ", but only in line ends (CRLF or LF) or a byte order mark, as a Windows checkout or an editor leaves"
                 " it. Copy it as binary, or mark it -text in .gitattributes"
@@ -472,15 +476,17 @@ def _check_digest(read: _Reader, name: str, found: str, signed: str, hint: str =
     raise Refusal(INVALID, f"{name} differs from what was signed{hint}")
 
 
-def _digests_before_resaving(chunks: Iterable[bytes]) -> Iterator[str]:
-    hashes, held = {b"\n": sha256(), b"\r\n": sha256()}, b""
+def _digests_before_resaving(chunks: Iterable[bytes], found: str) -> Iterator[str]:
+    """The file's digests with LF or CRLF, with or without a last one, and no BOM. Nothing, if it changed meanwhile."""
+    again, hashes, held = sha256(), {b"\n": sha256(), b"\r\n": sha256()}, b""
     for index, chunk in enumerate(chunks):
+        again.update(chunk)
         text = held + (chunk if index else chunk.removeprefix(b"\xef\xbb\xbf")).replace(b"\r", b"")
         body = text.removesuffix(b"\n")
         held = text[len(body) :]
         for line_end, digest in hashes.items():
             digest.update(body.replace(b"\n", line_end))
-    for line_end, digest in hashes.items():
+    for line_end, digest in hashes.items() if again.hexdigest() == found else ():
         yield digest.hexdigest()
         digest.update(line_end)
         yield digest.hexdigest()
@@ -501,7 +507,7 @@ def _check_file(bundle: str, read: _Reader, name: str, envelope: str, keys: Keys
     return Result(bundle, VALID, reason, signer, sha256=digest.hexdigest())
 
 
-def _check_batch(bundle: str, read: _Reader, keys: Keys, keep_events: bool, map_: _Map = map) -> Result:
+def _check_batch(bundle: str, read: _Reader, keys: Keys, keep_events: bool, workers: int) -> Result:
     signer, artifact = _check_envelope(read, "batch.signed.json", keys)
     record = b"".join(read("batch.json", MAX_LOADED))
     digest = sha256(record).hexdigest()
@@ -511,14 +517,14 @@ def _check_batch(bundle: str, read: _Reader, keys: Keys, keep_events: bool, map_
         raise Refusal(UNCHECKABLE, f"batch.json has the schema {_show(schema)}, which this version does not know")
     if not _text(batch, "events_file", "sha256") or type(batch.get("event_ids")) is not list:
         raise Refusal(INVALID, "batch.json lacks events_file.sha256 or event_ids")
-    events, corrections = _check_events(read, batch, keep_events, map_)
+    events, corrections = _check_events(read, batch, keep_events, workers)
     reason = "batch.json and events.jsonl are as signed" + ("" if events else ", and hold no events")
     result = Result(bundle, VALID, reason, signer, events, corrections, digest, record)
     return link_corrections([result])[0] if corrections else result
 
 
 def _check_events(
-    read: _Reader, batch: dict[str, Any], keep_events: bool, map_: _Map
+    read: _Reader, batch: dict[str, Any], keep_events: bool, workers: int
 ) -> tuple[tuple[Event, ...], tuple[tuple[str, str], ...]]:
     """Checks 6 to 9, in one pass. `events_file.name` is never opened, so a batch cannot point at other files."""
     digest, size = sha256(), 0
@@ -534,15 +540,16 @@ def _check_events(
     events: list[Event] = []
     corrections: list[tuple[str, str]] = []
     words: list[str] = []
-    for ids, rows, signed_words, superseded, fault in map_(partial(_read_block, keep_events), _blocks(chunks)):
-        expected = listed[len(events) : len(events) + len(ids)]
-        if ids != expected and not fault:
-            fault = Refusal(INVALID, "events.jsonl does not hold the events that batch.json lists, in that order")
-        if fault:
-            break
-        events += map(_new_event, map(tuple.__add__, zip(expected, strict=True), rows))
-        words += signed_words
-        corrections += superseded
+    with closing(process_map(partial(_read_block, keep_events), _blocks(chunks), workers)) as blocks:
+        for ids, rows, signed_words, superseded, fault in blocks:
+            expected = listed[len(events) : len(events) + len(ids)]
+            if ids != expected:
+                fault = Refusal(INVALID, "events.jsonl does not hold the events that batch.json lists, in that order")
+            if fault:
+                break
+            events += map(_new_event, map(tuple.__add__, zip(expected, strict=True), rows))
+            words += signed_words
+            corrections += superseded
     deque(chunks, 0)  # A fault counts only once the bytes are known to be the signed ones.
     hint = f" ({fault})" if fault else ""
     _check_digest(read, "events.jsonl", digest.hexdigest(), batch["events_file"]["sha256"], hint)  # 6
@@ -638,28 +645,36 @@ def _identify_quickly(line: bytes) -> tuple[str, dict[str, Any]] | None:
     try:
         text = line.decode()
         event, end = _scan(text, 0)
-        outside = {name: event.pop(name) for name in OUTSIDE_ID if name in event}
-        spelt = "".join(_encode(event, 0)).replace('"\ud800', "").replace('\ud800"', "").encode()
-        marks = line.translate(None, _NOT_MARKS)
-        quotes = marks.count(b'"')
+        event_id, outside = event.pop("event_id"), {}
+        for name in ("signature", "anchors"):
+            if name in event:
+                outside[name] = event.pop(name)
+        spelt = _spell_quickly(event).encode()
+        marks = line.translate(None, _ALL_BUT_QUOTES_AND_OPENERS)
+        quotes = marks.count(34)
         if (
-            outside["event_id"] == "sha256:" + sha256(spelt).hexdigest()
+            event_id == "sha256:" + sha256(spelt).hexdigest()
             and not text[end:].strip(" \t\r")
             # A repeated member, or a string taken for a marked number, loses quotes. Only \u0022 could add any.
-            and quotes == spelt.count(b'"') + "".join(_encode(outside, 0)).count('"')
-            and ("\\" not in text or "\\u0022" not in text)
-            # The encoder sorts by code point. UTF-16 differs only between U+E000..U+FFFF and what lies above.
-            and not ((b"\xee" in spelt or b"\xef" in spelt) and _ABOVE_FFFF(spelt))
+            and quotes == 4 + spelt.count(34) + _spell_quickly(outside).count('"')
+            and (92 not in line or b"\\u0022" not in line)
+            # The encoder sorts by code point. UTF-16 order differs only between U+E000..U+FFFF and what lies above.
+            and not ((0xEE in spelt or 0xEF in spelt) and _NAME_ABOVE_FFFF.search(spelt))
             and (len(marks) - quotes <= MAX_DEPTH or not _too_deep(event | outside))
         ):
-            return outside["event_id"], event
+            return event_id, event
     except Exception:
         pass
     return None
 
 
+def _spell_quickly(value: Any) -> str:
+    """The encoder writes a hook's answer as a string, so a number comes marked, and the marks take its quotes away."""
+    return "".join(_encode(value, 0)).replace('"\ud800', "").replace('\ud800"', "")
+
+
 def _quick_float(text: str) -> float | complex:
-    """Make each float one that the encoder writes as RFC 8785 does. It hands a complex back to `_encode`'s hook."""
+    """Where the encoder would spell a float unlike RFC 8785, give it an int, or a complex, which goes to its hook."""
     number = float(text)
     if number.is_integer():
         return int(number) if abs(number) < 1e15 else complex(number)
@@ -670,8 +685,8 @@ _scan = json.JSONDecoder(parse_float=_quick_float, parse_constant=_no_constant).
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
     None, lambda marked: f"\ud800{_rfc_number(marked.real)}\ud800", _quote, None, ":", ",", True, False, False
 )
-_NOT_MARKS = bytes(set(range(256)) - set(b'"[{'))
-_ABOVE_FFFF = re.compile(b"[\xf0-\xf4]").search
+_ALL_BUT_QUOTES_AND_OPENERS = bytes(set(range(256)) - set(b'"[{'))
+_NAME_ABOVE_FFFF = re.compile(rb'[\xf0-\xf4][^"\\\xf0-\xf4]*(?:\\.[^"\\\xf0-\xf4]*)*":')
 
 
 def judge_event(event: dict[str, Any]) -> tuple[str, str | None, str | None, float | None, str | None]:
@@ -717,9 +732,9 @@ def verify_bytes(batch: bytes, signed: bytes, events: bytes, keys: Keys) -> Resu
 
     def read(name: str, limit: int) -> Iterator[bytes]:
         _check_size(name, len(files[name]), limit)
-        return (files[name][start : start + MIB] for start in range(0, len(files[name]), MIB))
+        return (files[name][start : start + _CHUNK] for start in range(0, len(files[name]), _CHUNK))
 
-    return _verdict("<bundle>", _check_batch, read, keys, True)
+    return _verdict("<bundle>", _check_batch, read, keys, True, 1)
 
 
 def read_bundle(bundle: object) -> dict[str, str]:
@@ -764,21 +779,35 @@ def _verdict(bundle: str, check: Callable[..., Result], *arguments: Any) -> Resu
 
 # ---- Files and folders
 
+_Progress = Callable[[int], None] | None
 
-class _Target(NamedTuple):
+
+class Target(NamedTuple):
+    """One thing to verify: a batch folder, a signed file, or (with no envelope) a saved bundle."""
+
     path: str
-    envelope: str | None = None  # "batch.signed.json" makes it a batch, and None a saved bundle.
-    refusal: str | None = None
+    envelope: str | None = None
+    refusal: str | None = None  # why it cannot be read
+
+    @property
+    def is_batch(self) -> bool:
+        return self.envelope == "batch.signed.json"
+
+    def files(self) -> list[str]:
+        """The files that it is read from, the bulk last."""
+        if self.is_batch:
+            return [os.path.join(self.path, name) for name in BATCH_FILES]
+        return [os.path.join(os.path.dirname(self.path), self.envelope), self.path] if self.envelope else [self.path]
 
 
 def verify_dir(path: StrPath, keys: Keys, *, workers: int = 1, keep_events: bool = True) -> Result:
     """Verify the batch in one folder. For the options, see `verify_each`."""
-    return next(_verify_targets([_Target(os.fspath(path), "batch.signed.json")], keys, workers, keep_events, None))
+    return _verify(keys, keep_events, Target(os.fspath(path), "batch.signed.json"), None, workers)
 
 
 def verify_file(path: StrPath, keys: Keys) -> Result:
     """Verify a signed file, its envelope, or a saved bundle. Any of a batch's three files means the whole batch."""
-    return _verify_target(_file_target(os.fspath(path)), keys, True)
+    return _verify(keys, True, _file_target(os.fspath(path)))
 
 
 def verify_each(
@@ -787,123 +816,115 @@ def verify_each(
     *,
     workers: int = 1,
     keep_events: bool = True,
-    progress: Callable[[int], None] | None = None,
+    progress: _Progress = None,
     allow: Callable[[str], bool] | None = None,
 ) -> Iterator[Result]:
-    """Verify files, batch folders and trees of them, in order and each once. Pass the results to `link_corrections`.
+    """Verify all that `find_evidence` finds. Pass the results to `link_corrections` to see corrections across them.
 
     `workers` above 1 allows that many processes. `keep_events=False` saves memory and gives up `Event.data`.
-    `progress` is told of bytes as they are checked. A path for which `allow` is false is not read.
+    `progress` is told of bytes as they are checked.
     """
-    if isinstance(paths, (str, os.PathLike)):
-        paths = [paths]
-    targets: dict[str, _Target] = {}
-    for path in map(os.fspath, paths):
-        for real_path, target in _find(path, allow or (lambda _: True)):
-            if allow and not target.refusal and not all(map(allow, _files_of(target))):
-                target = _Target(target.path, refusal="one of its files lies outside the allowed folders")
+    targets, verify = find_evidence(paths, allow), partial(_verify, keys, keep_events)
+    sizes = {target: _size(target) for target in targets} if workers > 1 else {}
+    if sum(sizes.values()) < 2 * MIB:
+        yield from (verify(target, progress) for target in targets)
+        return
+    # Workers run the same checks: on the blocks of a large batch, or on groups of whole small ones.
+    for large, run in groupby(targets, lambda target: sizes[target] > 8 * MIB or len(targets) < 2 * workers):
+        if large:
+            yield from (verify(target, progress, workers) for target in run)
+            continue
+        groups: dict[int, list[Target]] = {}
+        total = 0
+        for target in run:
+            groups.setdefault((total := total + sizes[target]) // MIB, []).append(target)
+        for done in process_map(lambda group: [verify(target) for target in group], groups.values(), workers):
+            yield from done
+            if progress:
+                progress(MIB)
+
+
+def _size(target: Target) -> int:
+    """The work in a target, in bytes of events. A signature costs as much as 10 kB of them."""
+    with suppress(OSError, ValueError):
+        return 10_000 + os.stat(target.files()[-1]).st_size
+    return 0
+
+
+def find_evidence(paths: Iterable[StrPath], allow: Callable[[str], bool] | None = None) -> list[Target]:
+    """What these files, batch folders and trees hold, in order and each once. Nothing is read where `allow` is false.
+
+    A path that cannot be searched or holds nothing, and a folder with only part of a batch, are targets too.
+    """
+    targets: dict[str, Target] = {}
+    for path in [paths] if isinstance(paths, (str, os.PathLike)) else paths:
+        top = os.fspath(path)
+        nothing = Target(top, refusal=f"{top} holds no batch and no signed file")
+        for real_path, target in list(_search(top, allow)) or [(top, nothing)]:
+            if allow and not target.refusal and not all(map(allow, target.files())):
+                target = Target(target.path, refusal=f"a file of {target.path} lies outside the allowed folders")
             targets.setdefault(real_path, target)
-    return _verify_targets(list(targets.values()), keys, workers, keep_events, progress)
+    return list(targets.values())
 
 
-def _find(top: str, allow: Callable[[str], bool]) -> list[tuple[str, _Target]]:
-    """All that a path holds, each with a real path to tell repeats by. What cannot be searched is reported."""
-    found, visited = [], set()
-    stack = [(top, "")]
+def _search(top: str, allow: Callable[[str], bool] | None) -> Iterator[tuple[str, Target]]:
+    """Walk in name order, through symlinks. Each target comes with its real path, by which repeats are told."""
+    stack, visited = [(top, "")], set()
     while stack:
         path, real = stack.pop()
         try:
-            if not allow(path):
+            if allow and not allow(path):
                 raise ValueError("it lies outside the allowed folders")
-            if path is top and not stat.S_ISDIR(os.stat(path).st_mode):
-                target = _file_target(path)
-                return [(os.path.realpath(target.path), target)]
             if (real := real or os.path.realpath(path)) in visited:
                 continue
             visited.add(real)
-            entries = sorted(os.scandir(path), key=attrgetter("name"))
-            folders = [e for e in entries if (os.path.isdir(e) if e.is_symlink() else e.is_dir())]
+            if path == top and not stat.S_ISDIR(os.stat(path).st_mode):
+                files = [path]
+            else:
+                names = {}
+                for entry in sorted(os.scandir(path), key=attrgetter("name"), reverse=True):
+                    if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                        stack.append((entry.path, "" if entry.is_symlink() else os.path.join(real, entry.name)))
+                    else:
+                        names[entry.name] = entry.path
+                if "batch.json" in names or "batch.signed.json" in names:
+                    yield real, Target(path, "batch.signed.json")
+                    names = {name: names[name] for name in names if name not in BATCH_FILES}
+                files = [names[name] for name in names if name.endswith(".signed.json") or name == "events.jsonl"]
+            for target in map(_file_target, reversed(files)):
+                yield os.path.realpath(target.path), target
         except (OSError, ValueError) as error:
-            found.append((path, _Target(path, refusal=f"cannot read {path}: {getattr(error, 'strerror', error)}")))
-            continue
-        names = {entry.name for entry in entries}
-        if not names.isdisjoint(BATCH_FILES[:2]) or (
-            "events.jsonl" in names and not _envelope_of(path, "events.jsonl")
-        ):
-            found.append((real, _Target(path, "batch.signed.json")))
-        for entry in entries:
-            if entry.name.endswith(".signed.json") and entry.name != "batch.signed.json":
-                target = _file_target(entry.path)
-                found.append((os.path.realpath(target.path), target))
-        stack += [(e.path, "" if e.is_symlink() else os.path.join(real, e.name)) for e in reversed(folders)]
-    return found or [(top, _Target(top, refusal=f"{top} holds no batch and no signed file"))]
+            yield path, Target(path, refusal=f"cannot read {path}: {getattr(error, 'strerror', error)}")
 
 
-def _file_target(path: str) -> _Target:
+def _file_target(path: str) -> Target:
+    """Pair a file with its envelope. X.signed.json belongs to X.json, or else to X, or else to X with any ending."""
     folder, name = os.path.split(path)
-    if name.endswith(".signed.json") and name != "batch.signed.json":
-        stem = name.removesuffix(".signed.json")
-        signed = [stem + ".json", stem]
-        if not any(os.path.isfile(os.path.join(folder, other)) for other in signed):
-            with suppress(OSError, ValueError):
-                signed += sorted(other for other in os.listdir(folder or ".") if os.path.splitext(other)[0] == stem)
-        paths = [os.path.join(folder, other) for other in signed]
-        path, envelope = next(filter(os.path.isfile, paths), paths[0]), name
+
+    def present(*names: str) -> list[str]:
+        return [name for name in names if os.path.isfile(os.path.join(folder, name))]
+
+    if name.endswith(".signed.json") and name not in BATCH_FILES:
+        stem, envelopes = name.removesuffix(".signed.json"), [name]
+        signed = present(stem + ".json", stem)
+        with suppress(OSError, ValueError):
+            signed = signed or present(*sorted(n for n in os.listdir(folder or ".") if os.path.splitext(n)[0] == stem))
+        name = signed[0] if signed else stem + ".json"
     else:
-        envelope = _envelope_of(folder, name) or ""
-    name = os.path.basename(path)
-    in_batch = any(os.path.lexists(os.path.join(folder, other)) for other in BATCH_FILES[:2])
-    if name in BATCH_FILES and (in_batch or not envelope):
-        return _Target(folder or ".", "batch.signed.json")
-    return _Target(path, envelope or None)
+        envelopes = present(name + ".signed.json", os.path.splitext(name)[0] + ".signed.json")
+        envelopes = [envelope for envelope in envelopes if envelope not in BATCH_FILES]
+    if name in BATCH_FILES and (not envelopes or present(*BATCH_FILES[:2])):
+        return Target(folder or ".", "batch.signed.json")
+    return Target(os.path.join(folder, name), envelopes[0] if envelopes else None)
 
 
-def _envelope_of(folder: str, name: str) -> str | None:
-    for envelope in (name + ".signed.json", os.path.splitext(name)[0] + ".signed.json"):
-        if envelope != "batch.signed.json" and os.path.lexists(os.path.join(folder, envelope)):
-            return envelope
-    return None
-
-
-def _files_of(target: _Target) -> list[str]:
-    """The files that a target is read from, the bulk last."""
-    if target.envelope == "batch.signed.json":
-        return [os.path.join(target.path, name) for name in BATCH_FILES]
-    return [os.path.join(os.path.dirname(target.path), target.envelope or ""), target.path][target.envelope is None :]
-
-
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)  # A named pipe must not hang us.
-
-
-def _read_file(folder: str, progress: Callable[[int], None] | None, name: str, limit: int) -> Iterator[bytes]:
-    try:
-        descriptor = os.open(os.path.join(folder, name), _OPEN_FLAGS)
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
-                raise ValueError("it is not a regular file")
-            _check_size(name, status.st_size, limit)
-            size = 0
-            while chunk := os.read(descriptor, min(MIB, status.st_size + 1024)):
-                _check_size(name, size := size + len(chunk), limit)
-                yield chunk
-                if progress:
-                    progress(len(chunk))
-        finally:
-            os.close(descriptor)
-    except (OSError, ValueError) as error:
-        raise Refusal(UNCHECKABLE, f"cannot read {name}: {getattr(error, 'strerror', error)}") from None
-
-
-def _verify_target(
-    target: _Target, keys: Keys, keep_events: bool, progress: Callable[[int], None] | None = None, map_: _Map = map
-) -> Result:
+def _verify(keys: Keys, keep_events: bool, target: Target, progress: _Progress = None, workers: int = 1) -> Result:
     if target.refusal:
         return Result(target.path, UNCHECKABLE, target.refusal)
-    if target.envelope == "batch.signed.json":
-        return _verdict(target.path, _check_batch, partial(_read_file, target.path, progress), keys, keep_events, map_)
-    folder, name = os.path.split(target.path)
-    read = partial(_read_file, folder, progress)
+    folder, name = (target.path, "") if target.is_batch else os.path.split(target.path)
+    read = partial(_read_file, os.path.join(folder, ""), progress)
+    if target.is_batch:
+        return _verdict(target.path, _check_batch, read, keys, keep_events, workers)
     if target.envelope:
         return _verdict(target.path, _check_file, read, name, target.envelope, keys)
     return _verdict(target.path, _check_saved_bundle, read, name, keys)
@@ -918,65 +939,89 @@ def _check_saved_bundle(path: str, read: _Reader, name: str, keys: Keys) -> Resu
         raise Refusal(refusal.verification, f"{name}{unsigned}: {refusal}") from None
 
 
-# ---- Using several processes. They run the same checks: on whole small batches, or on blocks of a large one.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)  # A named pipe must not hang us.
 
 
-def _verify_targets(
-    targets: list[_Target], keys: Keys, workers: int, keep_events: bool, progress: Callable[[int], None] | None
-) -> Iterator[Result]:
-    costs = {target: _cost(target) for target in targets} if workers > 1 else {}
-    if sum(costs.values()) < 4 * MIB:
-        yield from (_verify_target(target, keys, keep_events, progress) for target in targets)
-        return
-    with _processes(workers) as map_:
-        for large, run in groupby(targets, lambda target: costs[target] > 4 * MIB):
-            if large:
-                yield from (_verify_target(target, keys, keep_events, progress, map_) for target in run)
-                continue
-            groups: list[list[_Target]] = []
-            room = 0
-            for target in run:
-                if room <= 0:
-                    groups.append([])
-                    room = MIB
-                groups[-1].append(target)
-                room -= costs[target]
-            for results in map_(partial(_verify_group, keys, keep_events), groups):
-                yield from results
+def _read_file(prefix: str, progress: _Progress, name: str, limit: int) -> Iterator[bytes]:
+    try:
+        descriptor = os.open(prefix + name, _OPEN_FLAGS)
+        try:
+            status, size = os.fstat(descriptor), 0
+            if not stat.S_ISREG(status.st_mode):
+                raise ValueError("it is not a regular file")
+            while chunk := os.read(descriptor, min(_CHUNK, status.st_size + 1024)):
+                _check_size(name, max(status.st_size, size := size + len(chunk)), limit)
+                yield chunk
                 if progress:
-                    progress(MIB)
+                    progress(len(chunk))
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError) as error:
+        raise Refusal(UNCHECKABLE, f"cannot read {name}: {getattr(error, 'strerror', error)}") from None
 
 
-def _cost(target: _Target) -> int:
-    """The work in a target, counted in bytes of events."""
-    with suppress(OSError, ValueError):
-        return 10_000 + (0 if target.refusal else os.stat(_files_of(target)[-1]).st_size)
-    return 0
+# ---- Several processes
 
 
-def _verify_group(keys: Keys, keep_events: bool, targets: list[_Target]) -> list[Result]:
-    return [_verify_target(target, keys, keep_events) for target in targets]
+def usable_cores() -> int:
+    """A good value for `workers`. Past 8, the one process that reads and hashes is the limit."""
+    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
-@contextmanager
-def _processes(workers: int) -> Iterator[_Map]:
-    """An ordered `map` across processes, with few items in flight. Work that a process cannot do is done here."""
-    import multiprocessing
-    import threading
-    from concurrent.futures import ProcessPoolExecutor
-
-    def map_(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        pending: deque[Any] = deque()
+def process_map(function: Callable[[Any], Any], items: Iterable[Any], workers: int) -> Generator[Any, None, None]:
+    """`map` across forked processes, where forking is safe. Work that a process fails to do is done here."""
+    threading = sys.modules.get("threading")
+    if workers < 2 or not hasattr(os, "fork") or (threading and threading.active_count() > 1):
+        yield from map(function, items)
+        return
+    busy: deque[_Worker] = deque()
+    with ExitStack() as stack:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            done = [busy[0].answer()] if len(busy) == workers else []
+            busy.append(busy.popleft() if done else stack.enter_context(closing(_Worker(function))))
+            busy[-1].ask(item)
+            yield from done
+        yield from (worker.answer() for worker in busy)
 
-    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
-    with ProcessPoolExecutor(workers, multiprocessing.get_context(method)) as pool:
-        yield map_
+
+class _Worker:
+    """A child process that answers one item at a time. It ends with its pipes, so it cannot outlive its parent."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        (asked, ask), (hear, reply) = os.pipe(), os.pipe()
+        self.function, self.pid = function, None
+        self.questions, self.answers = open(ask, "wb"), open(hear, "rb")  # noqa: SIM115
+        with open(asked, "rb") as questions, open(reply, "wb") as answers, suppress(OSError):
+            self.pid = os.fork()
+            if self.pid == 0:
+                try:
+                    self.close()
+                    gc.freeze()
+                    while True:
+                        pickle.dump(function(pickle.load(questions)), answers)
+                        answers.flush()
+                finally:
+                    os._exit(0)
+
+    def ask(self, item: Any) -> None:
+        self.item = item
+        with suppress(BrokenPipeError):
+            pickle.dump(item, self.questions)
+            self.questions.flush()
+
+    def answer(self) -> Any:
+        with suppress(EOFError, pickle.UnpicklingError):
+            return pickle.load(self.answers)  # Only our own child writes to this pipe.
+        return self.function(self.item)
+
+    def close(self) -> None:
+        if self.pid:
+            with suppress(OSError):
+                os.kill(self.pid, 9)
+                os.waitpid(self.pid, 0)
+        self.answers.close()
+        with suppress(BrokenPipeError):
+            self.questions.close()
 
 
 # ---- The command
@@ -1005,7 +1050,7 @@ def write_lines(lines: Iterable[str]) -> None:
             sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
-        if not isinstance(error, BrokenPipeError):
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows reports a closed pipe as EINVAL.
             raise
 
 
@@ -1062,8 +1107,6 @@ def terminal_progress() -> Iterator[Callable[[int], None] | None]:
 
 
 def _verify_command(arguments: argparse.Namespace) -> int:
-    import gc
-
     keys = load_keys(*arguments.did)
     gc.disable()
     with terminal_progress() as progress:
@@ -1091,8 +1134,7 @@ def main(argv: list[str] | None = None, add_commands: Callable[[Any], None] | No
     verify.add_argument("paths", nargs="+", metavar="PATH", help="a batch, a tree of them, a signed file or a bundle")
     verify.add_argument("--did", required=True, action="append", metavar="FILE", help="a DID document that you trust")
     verify.add_argument("--json", action="store_true", help="print a JSON line for each event")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    verify.add_argument("--workers", type=int, default=min(cores, 8), metavar="N", help="processes for large inputs")
+    verify.add_argument("--workers", type=int, default=usable_cores(), metavar="N", help="processes for large inputs")
     verify.set_defaults(run=_verify_command)
     if add_commands:
         add_commands(commands)

@@ -13,9 +13,8 @@ AREAS = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).paren
 def duration(seconds):
     if seconds is None:
         return ""
-    scale, unit = next(
-        (s, u) for s, u in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")) if abs(seconds) >= s or s == 1e-9
-    )
+    units = ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
+    scale, unit = next((pair for pair in units if abs(seconds) >= pair[0]), (1e-9, "ns"))
     return f"{float(f'{seconds / scale:.3g}'):g} {unit}"
 
 

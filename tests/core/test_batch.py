@@ -1,0 +1,243 @@
+"""Checks 5 to 8."""
+
+import json
+from hashlib import sha256
+
+import pytest
+import rfc8785
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import csoai_min
+from csoai_extras.signing import envelope
+from csoai_min import MAX_DEPTH, MAX_SMALL, Refusal, verify_bytes
+from tests.core.strategies import json_values
+from tests.support.evidence import ABSENT, KEY, KEYS, bulk_events, event, forge_files, line_of
+
+ONE, TWO = event(), event(state="DIVERGENT")
+LINES = line_of(ONE) + line_of(TWO)
+
+
+def verify(events=(ONE, TWO), **options):
+    return verify_bytes(*forge_files(events, **options), KEYS)
+
+
+def with_id_of(preimage, members):
+    """Verify a one-line batch whose signer took the id over `preimage` and wrote `members` on the line."""
+    event_id = "sha256:" + sha256(preimage.encode(errors="surrogatepass")).hexdigest()
+    return verify([{"event_id": event_id}], raw=f'{{"event_id":"{event_id}",{members}}}'.encode()).verification
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"event_ids": [TWO["event_id"], ONE["event_id"]]},
+        {"event_ids": [ONE["event_id"]]},
+        {"event_ids": [ONE["event_id"], TWO["event_id"], ONE["event_id"]]},
+        {"event_ids": {ONE["event_id"]: 1, TWO["event_id"]: 1}},
+        {"event_ids": ABSENT},
+        {"events_file": {"sha256": None}},
+        {"events_file": {"n_events": 3}},
+        {"events_file": {"n_events": 0}},
+        {"events_file": {"n_events": "2"}},
+        {"events_file": {"bytes": len(LINES) + 1}},
+        {"state_counts": {"CONSISTENT": 1}},
+        {"state_counts": {}},
+        {"state_counts": {"CONSISTENT": 1, "DIVERGENT": 1, "PARTIAL": 1}},
+        {"state_counts": {"CONSISTENT": 1, "DIVERGENT": True}},
+        {"state_counts": ["CONSISTENT", "DIVERGENT"]},
+        *({"raw": LINES + junk} for junk in (b"junk", b"[]", b"null", b"{}", b'{"event_id":7}', b"\xff", line_of(ONE))),
+        {"raw": LINES.replace(b"\n", b"\r")},
+        {"raw": LINES.replace(b"\n", b"")},
+        {"raw": LINES.replace(b"\n", b" x\n")},
+        {"raw": LINES.replace(b"\n", b"\x0c\n")},
+        {"raw": LINES.replace(b', "state"', b',\n"state"')},
+    ],
+    ids=lambda options: str(options)[-50:],
+)
+def test_signed_parts_that_contradict_each_other_are_invalid(options):
+    assert verify(**options).verification == "INVALID"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"events_file": {"bytes": len(LINES), "n_events": 2.0, "name": "../elsewhere"}},
+        {"events_file": {"bytes": None, "n_events": None, "sha256": sha256(LINES).hexdigest().upper()}},
+        {"state_counts": {"CONSISTENT": 1, "DIVERGENT": 1, "PARTIAL": 0}},
+        {"state_counts": None},
+        {"raw": b"\xef\xbb\xbf" + LINES},
+        {"raw": b"\n \t\r\n " + LINES.replace(b"\n", b" \r\n\n")[:-3]},
+    ],
+    ids=lambda options: str(options)[:50],
+)
+def test_what_was_signed_is_valid_however_it_was_laid_out(options):
+    assert [e.data for e in verify(**options).events] == [ONE, TWO]
+
+
+def test_state_counts_are_of_the_signed_words():
+    events = [event(state="PASS"), event(negative_control=None), event(state=["odd"])]
+    result = verify(events, state_counts={"PASS": 1, "CONSISTENT": 1})
+    assert [e.state for e in result.events] == ["UNCHECKABLE"] * 3
+
+
+@pytest.mark.parametrize("schema", ["csoai.evidence-batch/0.2", ABSENT, 1])
+def test_an_unknown_batch_format_is_unchecked(schema):
+    assert verify(schema=schema).verification == "UNCHECKABLE"
+
+
+def test_a_repeated_member_in_batch_json_is_invalid():
+    batch = forge_files([ONE])[0].replace(b"{", b'{"event_ids": [],', 1)
+    assert verify_bytes(batch, envelope(batch, KEY), line_of(ONE), KEYS).verification == "INVALID"
+
+
+@pytest.mark.parametrize(
+    ("preimage", "members"),
+    [
+        ('{"a":2}', '"a":1,"a":2'),
+        ('{"a":{"b":1}}', '"a":{"b":1,"\\u0062":1}'),
+        ('{"a":1}', '"a":1,"anchors":{"b":1,"b":1}'),
+        ('{"a":1}', '"a":1,"signature":null,"signature":null'),
+        ('{"a":1,"b":"\\"\\""}', '"a":0,"a":1,"b":"\\u0022\\u0022"'),
+        ('{"a":1}', '"a":0,"a":1,"anchors":"\\u0022\\u0022"'),
+        ('{"a":1}', '"a":0,"a":1,"anchors":1e-7'),
+        ('{"a":1e-7}', '"a":0,"a":1e-7'),
+        ('{"a":123}', '"a":"\\ud800123\\ud800"'),
+        ('{"a":"\ud800"}', '"a":"\\ud800"'),
+        ('{"a":1.0}', '"a":1.0'),
+        ('{"a":-0.0}', '"a":-0.0'),
+        ('{"a":1e-07}', '"a":1e-07'),
+        ('{"a":1e-09}', '"a":1e-09'),
+        ('{"a":-9e-05}', '"a":-9e-05'),
+        ('{"a":1e+16}', '"a":1e+16'),
+        ('{"a":1000000000000000000000}', '"a":1e21'),
+        ('{"a":9007199254740992}', '"a":9007199254740993'),
+        ('{"a":NaN}', '"a":NaN'),
+        ('{"a":1}', '"a":1,"anchors":NaN'),
+        ('{"a":Infinity}', '"a":1e999'),
+        ('{"b":1,"a":1}', '"b":1,"a":1'),
+        ('{"\ue000":1,"\U00010000":1}', '"\ue000":1,"\U00010000":1'),
+        ('{"\uff0c":1,"\U0010ffff\\"x":1}', '"\uff0c":1,"\U0010ffff\\"x":1'),
+    ],
+)
+def test_an_id_over_anything_but_the_canonical_bytes_is_invalid(preimage, members):
+    assert with_id_of(preimage, members) == "INVALID"
+
+
+@pytest.mark.parametrize(
+    ("preimage", "members"),
+    [
+        ('{"a":"\\"","b":"é/"}', '"b":"\\u00e9\\/","a":"\\u0022"'),
+        ('{"a":[0,1,100,0.00001,1e-7,1e-10,1e+21]}', '"a":[-0.0,1.0,1E2,1e-05,1e-07,1e-10,1e21]'),
+        ('{"\U00010000":1,"\ue000":1}', '"\ue000":1,"\U00010000":1'),
+        ('{"a":295147905179352830000}', '"a":2.9514790517935283e20'),
+        ('{"a":[295147905179352825856,0.5,1e+21,-1e+21]}', '"a":[2.9514790517935283e20,0.5,1e21,-1e21]'),
+        ('{"a":{"anchors":1,"event_id":2}}', '"a":{"anchors":1,"event_id":2},"signature":{"x":1e-7},"anchors":[]'),
+    ],
+)
+def test_an_id_over_the_canonical_bytes_is_valid(preimage, members):
+    assert with_id_of(preimage, members) == "VALID"
+
+
+@settings(max_examples=300)
+@given(json_values(), json_values(), st.booleans(), st.booleans())
+def test_ids_agree_with_rfc8785(observed, anchors, ensure_ascii, sort_keys):
+    body = {"observed": observed}
+    signed = {**body, "anchors": anchors, "event_id": "sha256:" + sha256(rfc8785.dumps(body)).hexdigest()}
+    raw = json.dumps(signed, ensure_ascii=ensure_ascii, sort_keys=sort_keys).encode()
+    assert [e.data for e in verify([signed], raw=raw).events] == [signed]
+
+
+@settings(max_examples=300)
+@given(json_values(st.integers()), json_values(), st.sampled_from(["", '"a":0,', '"anchors":1,']), st.booleans())
+def test_the_short_cut_accepts_only_what_the_full_check_does(value, anchors, repeat, python_spelling):
+    python = json.dumps({"a": value}, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+    event_id = "sha256:" + sha256(python if python_spelling else csoai_min.canonical_json({"a": value})).hexdigest()
+    line = ("{" + repeat + json.dumps({"a": value, "anchors": anchors, "event_id": event_id})[1:]).encode()
+    try:
+        full = csoai_min._identify(line, "line")[0]
+    except Refusal:
+        full = None
+    quick = csoai_min._identify_quickly(line)
+    assert quick is None or quick[0] == full
+
+
+@pytest.mark.parametrize("kind", ["usual", "long", "numbers", "non-latin", "deep"])
+def test_ordinary_events_take_the_short_cut(kind):
+    assert all(csoai_min._identify_quickly(line_of(item)[:-1]) for item in bulk_events(11, kind))
+
+
+@pytest.mark.parametrize("member", ["observed", "anchors"])
+def test_the_nesting_limit_holds_for_events(member):
+    def nested(depth):
+        return event(**{member: json.loads("[" * depth + "]" * depth)})
+
+    assert verify([nested(MAX_DEPTH - 1)])
+    result = verify([ONE, nested(MAX_DEPTH)])
+    assert result.verification == "UNCHECKABLE"
+    assert f"line 2 nests deeper than the limit of {MAX_DEPTH}" in result.reason
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+def test_the_line_limit_is_exact(ending):
+    assert verify(raw=line_of(ONE) + line_of(TWO)[:-1].ljust(MAX_SMALL) + ending)
+    result = verify(raw=line_of(ONE) + line_of(TWO)[:-1].ljust(MAX_SMALL + 1) + ending)
+    assert (result.verification, result.reason) == (
+        "UNCHECKABLE",
+        "events.jsonl line 2 is larger than the limit of 16 MiB",
+    )
+
+
+def test_an_envelope_past_its_limit_is_unchecked():
+    batch, signed, events = forge_files([ONE])
+    assert verify_bytes(batch, signed.ljust(MAX_SMALL), events, KEYS)
+    assert verify_bytes(batch, signed.ljust(MAX_SMALL + 1), events, KEYS).verification == "UNCHECKABLE"
+
+
+@pytest.mark.parametrize("chunk", [1, 7, len(line_of(ONE)), len(line_of(ONE)) + 1])
+def test_chunk_boundaries_change_nothing(chunk, monkeypatch):
+    events = [ONE, event(claim={"text": "é🙂"}, state="PASS"), TWO]
+    batch, signed, raw = forge_files(events, events_file={"bytes": len(b"".join(map(line_of, events)))})
+    whole = verify_bytes(batch, signed, raw, KEYS)
+    monkeypatch.setattr(csoai_min, "_CHUNK", chunk)
+    assert verify_bytes(batch, signed, raw, KEYS) == whole
+    assert "line 2" in whole.events[1].reason
+    assert "line ends" in verify_bytes(batch, signed, raw.replace(b"\n", b"\r\n"), KEYS).reason
+
+
+@pytest.mark.parametrize(
+    ("signed", "found", "resaved"),
+    [
+        (LINES, LINES.replace(b"\n", b"\r\n"), True),
+        (LINES.replace(b"\n", b"\r\n"), LINES, True),
+        (LINES, b"\xef\xbb\xbf" + LINES, True),
+        (LINES, LINES[:-1], True),
+        (LINES[:-1], LINES, True),
+        (LINES, LINES.replace(b"\n", b"\r\n").replace(b"none", b"some"), False),
+        (LINES, LINES[:-9], False),
+        (LINES, b"", False),
+    ],
+    ids=range(8),
+)
+def test_resaved_bytes_are_invalid_and_the_cause_is_named_only_when_proven(signed, found, resaved):
+    batch, signature, _ = forge_files([ONE, TWO], raw=signed)
+    result = verify_bytes(batch, signature, found, KEYS)
+    assert (result.verification, "line ends" in result.reason) == ("INVALID", resaved)
+
+
+def test_a_fault_early_in_a_long_file_is_not_taken_for_changed_bytes():
+    events = [event(event_id="sha256:0"), *bulk_events(600)]
+    assert verify(events).reason == "events.jsonl line 1: its event_id is not the digest of its content"
+
+
+@given(st.sampled_from([*ONE, "supersedes"]), json_values(st.integers()))
+def test_no_signed_event_raises_or_hides_its_neighbours(member, value):
+    result = verify([ONE, event(**{member: value}) if member != "event_id" else TWO, TWO])
+    assert [result.events[0].state, result.events[2].state] == ["CONSISTENT", "DIVERGENT"]
+    assert result.events[1].state in csoai_min.STATES
+    json.dumps([*result.rows(), *result.otel()], allow_nan=False)
+
+
+@given(st.sampled_from(["event_ids", "state_counts", "schema", "as_of"]), json_values())
+def test_no_signed_record_raises(member, value):
+    assert "verifier failed" not in verify(**{member: value}).reason

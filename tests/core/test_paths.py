@@ -1,0 +1,198 @@
+"""What people have: folders, trees, single files and saved bundles."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+import csoai_min
+from csoai_extras.roots import Roots
+from csoai_extras.signing import envelope
+from csoai_min import BATCH_FILES, verify_dir, verify_each, verify_file
+from tests.support.evidence import KEY, KEYS, bulk_events, bundle_of, event, forge_batch, forge_files
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def found(*paths, **options):
+    return [(result.bundle, result.verification) for result in verify_each(paths, KEYS, **options)]
+
+
+def sign_file(path, envelope_name, data=b"report\n", /, **artifact):
+    path.write_bytes(data)
+    path.with_name(envelope_name).write_bytes(envelope(data, KEY, artifact))
+    return path
+
+
+def test_a_tree_is_walked_in_name_order_with_hidden_and_nested_batches(tmp_path):
+    for name in ("t/b", "t/a/inner", "t/a", "t/.hidden"):
+        forge_batch(name, [event()])
+    sign_file(tmp_path / "t/b/notes.json", "notes.signed.json")
+    (tmp_path / "t/README.md").write_text("no evidence")
+    assert found("t") == [(name, "VALID") for name in ("t/.hidden", "t/a", "t/a/inner", "t/b", "t/b/notes.json")]
+    assert [result.bundle for result in verify_each("t/a/inner", KEYS)] == ["t/a/inner"]
+
+
+@pytest.mark.parametrize(
+    "lost", [*([name] for name in BATCH_FILES), BATCH_FILES[:2], BATCH_FILES[1:], BATCH_FILES[::2]]
+)
+def test_a_folder_that_lost_files_is_reported(lost):
+    forge_batch("t/whole", [event()])
+    folder = forge_batch("t/part", [event()])
+    for name in lost:
+        (folder / name).unlink()
+    assert found("t") == [("t/part", "UNCHECKABLE"), ("t/whole", "VALID")]
+    assert any(name in verify_dir(folder, KEYS).reason for name in lost)
+
+
+def test_finding_nothing_is_not_success(tmp_path):
+    (tmp_path / "empty/deeper").mkdir(parents=True)
+    paths = ["empty", "absent", "", "nul\0"]
+    assert found(*paths) == [(path, "UNCHECKABLE") for path in paths]
+    assert [verify(path, KEYS).verification for verify in (verify_dir, verify_file) for path in paths] == [
+        "UNCHECKABLE"
+    ] * 8
+
+
+def test_a_folder_that_cannot_be_listed_is_reported(monkeypatch):
+    forge_batch("t/a", [event()])
+    forge_batch("t/b", [event()])
+    scandir = os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: scandir("absent" if path == "t/a" else path))
+    assert found("t") == [("t/a", "UNCHECKABLE"), ("t/b", "VALID")]
+
+
+@pytest.mark.parametrize("name", BATCH_FILES)
+def test_any_file_of_a_batch_means_the_whole_batch(name, tmp_path):
+    forge_batch(".", [event()])
+    sign_file(tmp_path / "events.jsonl", "events.signed.json", b"signed alone, but not by the batch")
+    assert found(name) == [(".", "INVALID")]
+    assert verify_file(tmp_path / name, KEYS).verification == "INVALID"
+
+
+def test_a_batch_counts_once_however_it_is_named(tmp_path):
+    forge_batch("t/a", [event()])
+    os.symlink(tmp_path / "t/a", "t/link")
+    os.symlink("..", "t/a/up")
+    os.symlink("loop", "t/loop")
+    names = ["t/a", "t/a/", "t", tmp_path / "t/link", *(f"t/a/{name}" for name in BATCH_FILES)]
+    assert found(*names) == [("t/a", "VALID")]
+
+
+def test_a_linked_batch_is_not_passed_over(tmp_path):
+    forge_batch("elsewhere", [event()], event_ids=[])
+    forge_batch("t/a", [event()])
+    os.symlink(tmp_path / "elsewhere", "t/link")
+    assert found("t") == [("t/a", "VALID"), ("t/link", "INVALID")]
+
+
+@pytest.mark.parametrize(
+    ("name", "envelope_name"),
+    [
+        ("r.json", "r.signed.json"),
+        ("r.v2.json", "r.v2.signed.json"),
+        ("r.pdf", "r.pdf.signed.json"),
+        ("r.pdf", "r.signed.json"),
+        ("SUMS", "SUMS.signed.json"),
+        ("events.jsonl", "events.signed.json"),
+    ],
+)
+def test_any_signed_file_is_found_by_either_name(name, envelope_name, tmp_path):
+    path = sign_file(tmp_path / name, envelope_name, path=f"elsewhere/{name}")
+    assert found(name, envelope_name, ".") == found(envelope_name) == [(name, "VALID")]
+    result = verify_file(path, KEYS)
+    assert (result.signer, result.sha256) == (KEY.key_id, csoai_min.sha256(b"report\n").hexdigest())
+    path.write_bytes(b"changed\n")
+    assert found(name) == found(envelope_name) == [(name, "INVALID")]
+    path.write_bytes(b"report\r\n")
+    assert "line ends" in verify_file(path, KEYS).reason
+    path.unlink()
+    assert [verification for _, verification in found(".")] == ["UNCHECKABLE"]
+
+
+def test_a_namesake_of_a_signed_file_is_not_accused(tmp_path):
+    sign_file(tmp_path / "r.json", "r.signed.json", path="r.json")
+    forge_batch(".", [event()])
+    for name in ("r.md", "batch.md"):
+        (tmp_path / name).write_text("another file")
+    assert found("r.md", "batch.md", "r.signed.json") == [
+        ("r.md", "UNCHECKABLE"),
+        ("batch.md", "UNCHECKABLE"),
+        ("r.json", "VALID"),
+    ]
+
+
+@pytest.mark.parametrize(("name", "envelope_name"), [("r.json", "r.signed.json"), ("r.pdf", "r.pdf.signed.json")])
+def test_the_signed_path_cannot_excuse_a_change(name, envelope_name, tmp_path):
+    sign_file(tmp_path / name, envelope_name, path="other.txt").write_bytes(b"changed")
+    assert found(name) == [(name, "INVALID")]
+
+
+def test_a_renamed_file_with_the_signed_bytes_is_valid(tmp_path):
+    assert verify_file(sign_file(tmp_path / "r.txt", "r.signed.json", path="r.json"), KEYS)
+
+
+def test_a_saved_bundle(tmp_path):
+    text = json.dumps(bundle_of(forge_files([event(), event(value=1)]), event()["event_id"]))
+    for name, content in (("whole", text), ("cut", text[:500]), ("other", '{"a": 1}')):
+        (tmp_path / name).write_text(content, encoding="utf-8-sig")
+    assert found("whole", "cut", "other") == [("whole", "VALID"), ("cut", "INVALID"), ("other", "UNCHECKABLE")]
+    assert [e.data for e in verify_file("whole", KEYS).events] == [event()]
+    assert "no .signed.json" in verify_file("other", KEYS).reason
+
+
+@pytest.mark.parametrize("name", BATCH_FILES)
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: os.symlink("/dev/zero", path)])
+def test_only_regular_files_are_read(name, make):
+    path = forge_batch("b", [event()]) / name
+    path.unlink()
+    make(path)
+    assert verify_dir("b", KEYS)[1:3] == ("UNCHECKABLE", f"cannot read {name}: it is not a regular file")
+
+
+@pytest.mark.parametrize(("name", "mib"), [("batch.signed.json", 16), ("batch.json", 512), ("events.jsonl", 4096)])
+def test_a_file_past_its_limit_is_refused_unread(name, mib):
+    os.truncate(forge_batch("b", [event()]) / name, mib * 2**20 + 1)
+    read = []
+    [result] = verify_each(["b"], KEYS, progress=read.append)
+    assert result[1:3] == ("UNCHECKABLE", f"{name} is larger than the limit of {mib} MiB")
+    assert sum(read) < 10_000
+
+
+def test_a_file_that_grows_past_its_limit_is_refused(tmp_path, monkeypatch):
+    path = sign_file(tmp_path / "r.json", "r.signed.json")
+    monkeypatch.setattr(csoai_min, "MAX_STREAMED", 3000)
+    [result] = verify_each([path], KEYS, progress=lambda size: size == 7 and os.truncate(path, 9000))
+    assert (result.verification, "limit" in result.reason) == ("UNCHECKABLE", True)
+
+
+def test_a_file_swapped_while_it_is_read_is_never_valid_with_the_other_content(tmp_path):
+    signed, other = list(bulk_events(600)), list(bulk_events(600, seed=1))
+    true_bytes, false_bytes = forge_files(signed)[2], forge_files(other)[2]
+    for first, second in ((true_bytes, false_bytes), (false_bytes, true_bytes)):
+        path = forge_batch("b", signed) / "events.jsonl"
+        path.write_bytes(first)
+        [result] = verify_each(["b"], KEYS, progress=lambda n, p=path, s=second: n > 100_000 and p.write_bytes(s))
+        assert result.verification == "INVALID"
+        assert "line ends" not in result.reason
+
+
+def test_nothing_outside_the_allowed_folders_is_read(tmp_path):
+    forge_batch("root/in", [event()])
+    forge_batch("root-outside", [event()])
+    os.symlink(tmp_path / "root-outside", "root/link")
+    for name in BATCH_FILES:
+        shutil.copytree("root/in", f"root/with-{name}")
+        os.unlink(f"root/with-{name}/{name}")
+        os.symlink(tmp_path / "root-outside" / name, f"root/with-{name}/{name}")
+    sign_file(tmp_path / "root-outside/r.json", "r.signed.json")
+    shutil.copy("root-outside/r.json", "root/r.json")
+    os.symlink(tmp_path / "root-outside/r.signed.json", "root/r.signed.json")
+    paths = ["root", "root/../root-outside", "root/../absent", "root/\0"]
+    results = list(verify_each(paths, KEYS, allow=Roots(["root"]).allows))
+    assert [result.bundle for result in results if result] == ["root/in"]
+    assert ["outside the allowed" in result.reason for result in results if not result] == [True] * 8
