@@ -34,6 +34,7 @@ def _read(text: str) -> Skill:
     if len(text) > MAX_CHARACTERS:
         return Skill(problem=f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
     text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\u00a0", " ")  # A pasted no-break space looks like indentation, and is meant as it.
     if text.count("\n") > MAX_LINES:
         return Skill(problem=f"it is longer than the limit of {MAX_LINES:,} lines")
     if unseen := _UNSEEN.search(text):

@@ -99,6 +99,11 @@ def _fill(block: Block, text: str) -> None:
     block.text = text.strip()
 
 
+def struck_depth(text: str) -> int:
+    """How many more striking-out tags the text opens than it closes."""
+    return sum(-1 if closes else 1 for closes in re.findall(r"(?i)<(/?)(?:del|s|strike)>", text))
+
+
 def unwrap(text: str) -> str:
     """Text without the code marks, emphasis, link or escapes around it. With any other markup it is returned whole."""
     if len(text) > _MAX_INLINE or not re.search(r"[`*\[\\]", text):

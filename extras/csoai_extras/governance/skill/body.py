@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from . import words
-from .blocks import Block, unwrap
+from .afterword import read_afterword
+from .blocks import Block, struck_depth, unwrap
 from .ledger import Ambiguous, Ledger
-from .lists import comment_restricts, read_afterword, read_list
+from .lists import comment_restricts, read_list
 from .prose import Context, head, read_block, read_prose, sentences
 
-_FRONTMATTER = re.compile(r"^[ \t\"']*(permitted_tools|invocation_conditions|capability)\"?[ \t]*[:=]", re.MULTILINE)
+_FRONTMATTER = re.compile(r"^[ \t\"']*(permitted.tools|invocation.conditions?|capability)\"?[ \t]*[:=]", re.MULTILINE)
 _HTML_TAG = re.compile(r"<(/?)(?!(?:br|hr|img|input|source|p)\b)[a-z][a-z0-9_-]*(?:\s[^<>]*)?(?<!/)>", re.IGNORECASE)
 _BULLET = re.compile(r"\s*(?:[-*+]|\d+\.) ")
 _NOT_DIRECT = "a list grants only where it opens the body, or directly follows a heading such as `## Capabilities`"
@@ -58,6 +59,8 @@ def _sections(blocks: list[Block]) -> Iterator[_Section]:
             raise Ambiguous(block.line, f"`{stray[1]}` is outside the frontmatter, which must open the file with ---")
         if block.kind == "html":
             open_tags = max(0, open_tags + sum(-1 if closes else 1 for closes in _HTML_TAG.findall(block.text)))
+        elif block.kind == "paragraph":
+            open_tags = max(0, open_tags + struck_depth(block.text))
         if block.kind != "heading":
             section.blocks.append(block)
             previous = block if block.kind in ("paragraph", "html") else None

@@ -97,15 +97,22 @@ def _describes(key: Node, value: Node, subject: str | None, ledger: Ledger) -> b
     ):
         return False
     label, text = words.key_words(key.text), str(value)
-    if label in ("note", "notes", "comment", "comments"):
+    # The file's own description says when to load it ("Use when..."), which is no condition.
+    if label in ("note", "notes", "comment", "comments") or (subject and label == "description"):
         read_prose(text, value.line, Context(subject=subject, general=True), ledger)
-    return label != "status" or not (words.restricts(text) or words.SETS_ASIDE.search(text))
+    if label in ("status", "title", "type", "kind", "approved"):  # These can set the whole file aside.
+        return words.is_plain_title(text) and text.lower() != "false"
+    return True
 
 
 def _read_other_key(key: Node, value: Node, ledger: Ledger) -> None:
     label, text = words.key_words(key.text), str(value)
     if _describes(key, value, None, ledger):
         return
+    if words.is_metadata(key.text):
+        raise Ambiguous(
+            key.line, f"what `{key}` holds may restrict what is granted: a condition goes under `{_SHARED}`"
+        )
     if words.spells_conditions(label) or words.names_conditions(label):
         raise Ambiguous(key.line, f"`{key}` is not read: conditions for all capabilities go under `{_SHARED}`")
     names = [name.strip() for name in text.replace("*", "x").split(",") if name]

@@ -119,8 +119,10 @@ def read_prose(text: str, line: int, context: Context, ledger: Ledger, *, leads_
             continue
         points = not label and words.POINTS.search(rest)
         implied = (context.conditions and not words.forbids_one(rest)) or (context.general and words.BINDS.match(rest))
+        flat = words.only_forbids(condition.text)
+        implied = implied or (context.general and flat and rest.endswith("."))  # "This file is obsolete."
         if points or words.COVERS_ALL.search(rest) or (implied and not named):
-            if words.only_forbids(condition.text):
+            if flat:
                 ledger.withhold(None, line, "the text here may forbid every capability")
             else:
                 ledger.require(None, condition)

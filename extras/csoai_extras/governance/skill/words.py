@@ -36,7 +36,7 @@ _DECLARES = re.compile(
 _DESCRIBES = re.compile(
     _any_of("about overview description purpose summary introduction usage how_to_use examples? workflow steps")
 )
-_DECORATION = re.compile(r"^\d[\d.]*\)? |[*`:✅✔☑🛠🔧🧰\ufe0f]")
+_DECORATION = re.compile(r"^\d[\d.]*\)? |\*\*|[`:✅✔☑🛠🔧🧰\ufe0f]")
 _METADATA = frozenset(
     """
     about agent api apis approved argument at author authored authors axis baseline by category changed changelog
@@ -52,7 +52,7 @@ _METADATA = frozenset(
 _LABELS = frozenset(("condition", "conditions", "constraints", "restrictions", "limits", "requirements"))
 _NAME = re.compile(r"[\w\u0300-\u1cff]+(?:[.:/@-]{1,2}[\w\u0300-\u1cff]+)*")  # The range adds combining marks to \w.
 LISTS_TOOLS = _finder(_TOOLS)
-NAMES_AGENT = _finder(_any_of("agent assistant bot skill"))
+NAMES_AGENT = _finder("(?<!the )" + _any_of("agent assistant bot skill"))
 SAYS_ALLOWED = _finder(rf"(?:{_ALLOWED}|capability|capabilities|permissions|allow ?list|may|can)")
 
 
@@ -83,7 +83,9 @@ def is_identifier(text: str) -> bool:
 def is_name(text: str) -> bool:
     """Whether text is a capability's name and nothing more: an identifier, or a few plain words."""
     if is_identifier(text):
-        return not (FORBIDS.fullmatch(text) or text.lower() in _LABELS)
+        return not (
+            FORBIDS.fullmatch(text) or text.lower() in _LABELS or (text.istitle() and SETS_ASIDE.fullmatch(text))
+        )
     words = text.split(" ")
     return (
         len(words) <= MAX_NAME_WORDS
@@ -100,9 +102,10 @@ _NEGATIVE = _any_of(
     unauthori[sz]ed unsupported off[-\s]limits out[-\s]of[-\s]scope (?:deny|block|black)-?list(?:ed)?"""
 )
 _LIMITING = _any_of(
-    r"""(?<!read[-\s])only if when whenever unless until while provided except without before after once must(?!\sn)
-    requires? required requiring needs? approvals? confirm\w* consent permission sign-?off subject_to up_to at_most
-    under over less_than more_than exceed\w* within during max maximum limits? limited capped restricted conditional"""
+    r"""(?<!read[-\s])only if when whenever unless until while provided except without before after once
+    must(?!\s(?:not|never)\b) requires? required requiring needs? approvals? confirm\w* consent permission sign-?off subject_to up_to
+    at_most under over less_than more_than exceed\w* within during max maximum limits? limited
+    capped restricted conditional"""
 )
 # A word joined to others, as in `no_reply` or `if-match`, is part of a name.
 FORBIDS = re.compile(rf"(?<![\w-])_*{_NEGATIVE}_*(?![\w-])|[❌🚫⛔✗✘]|~~", re.IGNORECASE)
@@ -118,7 +121,7 @@ COVERS_ALL = _finder(
     rf"(?:(?:all|every|each|any|no) (?!of these|of the f)(?:\w+ ){{0,3}}{_CALLS}|the above|{_CALLS} (?:\w+ )?above)"
 )
 POINTS = _finder(
-    rf"(?:(?:these|those|following) (?:\w+ )?{_CALLS}|{_CALLS} (?:\w+ )?(?:below|here)|of these"
+    rf"(?:(?:these|those|following) (?:\w+ )?{_CALLS}|{_CALLS} (?:\w+ )?(?:below|here)|of these|^\**conditions?(?=\**:)"
     r"|^(?:these|they|all|everything|the following) (?:is|are|needs?|requires?|must|may))"
 )
 BINDS = re.compile(r"[*_]*(?:(?:use )?only|requires?)\b", re.IGNORECASE)
@@ -127,13 +130,16 @@ _CLOSES = _finder(
     r"|not (?:on|in) (?:this|the) list)"
 )
 ONLY_THESE = _finder(rf"(?:must )?only(?= (?:(?:use|call|the) ){{0,2}}(?:these|following|listed|(?:\S+ )?{_TOOLS}))")
-OPENS_CLAUSE = re.compile(r"(?i)\b(?:if|when|unless|while|provided|that|after|before)\W*$")
+OPENS_CLAUSE = _finder(
+    _any_of("if when unless while provided that after before for on in with by during only requires? needs?")
+    + r"[:*_]*$|\b(?:limited|restricted|subject) to"
+)
 ALTERNATIVE = _finder(r"use \S{1,100} instead(?! of)")
 _FILLER = re.compile(
     rf"{_ALLOWED}|{_CALLS}|"
     + _any_of(
         """do must may should be is are has have been used? run the agent you it this these they all any every of
-        above below following listed here ever at currently for now longer yet everything"""
+        above below following listed here file skill policy ever at currently for now longer yet everything"""
     )
 )
 
@@ -170,7 +176,9 @@ def only_forbids(text: str) -> bool:
 def forbids_one(text: str) -> bool:
     """Whether text forbids one thing by its name, as "Do not use wipe." does."""
     rest = ALTERNATIVE.sub("", text)
-    return len(_forbidden_words(rest) or ()) == 1 and not (_REFERS.search(rest) or LIMITS.search(rest))
+    if _REFERS.search(rest) or LIMITS.search(rest) or not re.search(r"(?i)\b(?:use|call|run|is|be)\b(?! for)", rest):
+        return False
+    return len(_forbidden_words(rest) or ()) == 1
 
 
 def closes_list(sentence: str) -> bool:
@@ -203,9 +211,8 @@ def is_label(text: str) -> bool:
 
 def is_plain_title(title: str) -> bool:
     """A title is free text, so all we can ask is that it does not restrict or set aside what is under it."""
-    return not restricts(title) and bool(
-        NAMES_AGENT.search(title) or not (SETS_ASIDE.search(title) or names_conditions(title))
-    )
+    rest = re.sub(r"(?i)\bexample\b", "", title) if NAMES_AGENT.search(title) else title
+    return not (restricts(rest) or SETS_ASIDE.search(rest) or names_conditions(rest))
 
 
 def sets_aside(label: str) -> bool:
@@ -222,4 +229,5 @@ def opens_with_rule(text: str) -> bool:
     """Whether an entry in a list of names starts as a rule about its neighbours would, and not with a name."""
     text = text.lstrip("*_(~❌🚫⛔✗✘ ")
     starts = FORBIDS.match(text) or LIMITS.match(text) or _REFERS.match(text) or re.match(r"(?i)(all|the|with) ", text)
+    starts = starts or SETS_ASIDE.fullmatch(text.rstrip("*_")) or re.search(r"(?i)\b(?:below|following)\b", text)
     return bool(starts or COVERS_ALL.search(text) or names_conditions(text.partition(" ")[0]))
