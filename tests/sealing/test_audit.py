@@ -1,5 +1,6 @@
 """`csoai-min audit` on whole trails and on harmed ones."""
 
+import gc
 import json
 import os
 import shutil
@@ -295,12 +296,18 @@ def long_trail(folder, count):
 
 def test_a_long_trail_takes_no_more_memory_and_any_number_of_workers(tmp_path):
     def peak(folder):
+        held = []
+
+        def write(text):
+            gc.collect()  # Empties Python's free lists too.
+            held.append(tracemalloc.get_traced_memory()[0])
+
         tracemalloc.start()
         try:
-            assert audit(folder, KEYS, render=text_lines, write=len)
-            return tracemalloc.get_traced_memory()[1]
+            assert audit(folder, KEYS, render=text_lines, write=write)
         finally:
             tracemalloc.stop()
+        return max(held)
 
     short, long = long_trail(tmp_path / "short", 150), long_trail(tmp_path / "long", 900)
     assert peak(long) < peak(short) + 40_000

@@ -61,6 +61,7 @@ def test_an_event_holds_the_grant_the_call_and_the_approver(tmp_path):
         "signer": KEY.key_id,
     }
     assert len(event["observed"].pop("arguments_digest")) == 64
+    assert "c1-approved" not in event["observed"].pop("decision_id")
     assert event["observed"] == {
         "agent": "desk",
         "tool": "pay",
@@ -69,7 +70,6 @@ def test_an_event_holds_the_grant_the_call_and_the_approver(tmp_path):
         "reason": "it is approved",
         "approver": "ops",
         "arguments": None,
-        "decision_id": "c1-approved",
         "tool_call_id": "call-1",
     }
 

@@ -23,7 +23,7 @@ from .journal import Journal
 from .records import Recorder
 from .segments import OPEN, Entry, Segment, closed_segments, header_of
 
-log = logging.getLogger(__package__)
+log = logging.getLogger("csoai_min.sealing")
 _Self = TypeVar("_Self", bound="JournalledSealer")
 _RETRY_SECONDS = 5.0
 _JOIN_SECONDS = 0.5  # A thread that takes longer is waiting on the network, and ends by itself.

@@ -2,10 +2,9 @@
 
 import argparse
 import json
-import os
 from collections.abc import Iterator
 
-from csoai_min import STATES, load_keys, printable, write_lines
+from csoai_min import STATES, load_keys, printable, usable_cores, write_lines
 
 from .auditor import Audit, audit
 from .timeline import count, json_lines, text_lines
@@ -23,8 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--head", metavar="DIGEST", help="an earlier head, which the trail must still hold")
     parser.add_argument("--summary", action="store_true", help="leave out the timeline")
     parser.add_argument("--json", action="store_true", help="print a JSON line for each event, and one for the trail")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    parser.add_argument("--workers", type=int, default=min(cores, 8), metavar="N", help="processes for long trails")
+    parser.add_argument("--workers", type=int, default=usable_cores(), metavar="N", help="processes for long trails")
     parser.set_defaults(run=_run)
 
 

@@ -98,7 +98,8 @@ class Recorder:
     def decision(self, tool_name: str, decision: Decision, arguments: object) -> Entry:
         facts = _facts(clip(tool_name, _MAX_NAME), decision)
         if isinstance(decision, Ruling) and decision.call_id:
-            decision_id = clip(decision.decision_id, _MAX_NAME)
+            # Keyed too: the gate makes its id from the arguments and a task's name, which tracing may reveal.
+            decision_id = self._digester.digest(decision.decision_id, None)[:32]
         else:  # Nothing tells a repeat of such a call from a new one, so each counts as new.
             decision_id = os.urandom(16).hex()
         digest = self._digester.digest(f"{decision_id} {facts.tool}", arguments)
@@ -106,7 +107,7 @@ class Recorder:
         kept = canonical_json(keep(arguments)).decode() if self._keep_arguments else "null"
         now = timestamp(time.time_ns() // 10**6)
         a, b, c, d, e, f = _template(facts, self._agent)
-        text = f'{a}"{now}"{b}{kept}{c}"{digest}"{d}{_quote(decision_id)}{e}{_quote(call_id) if call_id else "null"}{f}'
+        text = f'{a}"{now}"{b}{kept}{c}"{digest}"{d}"{decision_id}"{e}{_quote(call_id) if call_id else "null"}{f}'
         # The name covers the arguments, so a call that is resumed with others is recorded anew.
         return Entry(digest[:32].encode(), text.encode())
 

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-log = logging.getLogger(__package__)
+log = logging.getLogger("csoai_min.sealing")
 
 
 class Seen:

@@ -1,0 +1,185 @@
+"""A real agent's conduct becomes a trail, which the core, NAT, Llama Stack and the issuer all read alike."""
+
+import json
+import shutil
+
+import pytest
+from deepagents import create_deep_agent
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from csoai_extras.deepagents import build
+from csoai_extras.sealing import BatchSealer, Sealers, WitnessSealer, arguments_match
+from tests.deepagents.support import call, delegate, run, scripted
+from tests.governance.support import ENVIRONMENT, signed_bundle
+from tests.llamastack.support import Server
+from tests.nat.support import nat_eval
+from tests.sealing import support
+from tests.sealing.support import assert_issuer_accepts, events, everything_in, findings
+from tests.sealing.witness_server import API_KEY, WitnessServer
+from tests.support.docs import run_page
+from tests.support.evidence import DID_JSON, KEY
+
+BUNDLE = signed_bundle("- lookup\n- task\n- refund\n  - under 100 EUR\n", version="3")
+MODES = pytest.mark.parametrize("mode", ["invoke", "ainvoke"])
+CONDUCT = [
+    ("lookup", "granted", "CONSISTENT"),
+    ("refund", "asserted", "PARTIAL"),
+    ("certified\u2028wipe", "denied", "DIVERGENT"),
+    ("clock", "exempt", "UNMEASURED"),
+    ("refund", "approved", "PARTIAL"),
+    ("refund", "rejected", "DIVERGENT"),
+    ("lookup", "unavailable", "UNCHECKABLE"),
+]
+
+
+def agent_for(model, sealer, on_run=lambda name: None, saver=None, source=lambda environment: BUNDLE):
+    def named(name):
+        @tool(name, description=name)
+        def run_tool(amount: int = 0, note: str = "") -> str:
+            on_run(name)
+            return "ok"
+
+        return run_tool
+
+    gate = build(
+        environment=ENVIRONMENT,
+        bundle_source=source,
+        did_json=DID_JSON,
+        sealer=sealer,
+        conditions_asserter=lambda name, args: args["amount"] < 100,
+        ungoverned_tools={"clock"},
+        escalate=True,
+    )
+    tools = [named(name) for name in ("lookup", "refund", "clock")]
+    return create_deep_agent(model=model, tools=tools, middleware=[gate], checkpointer=saver or InMemorySaver())
+
+
+def answer(kind):
+    return Command(resume={"decisions": [{"type": kind, "approver": "night-shift"}]})
+
+
+def conduct(trail):
+    return [(event["observed"]["tool"], event["observed"]["outcome"], event["state"]) for event in events(trail)]
+
+
+@pytest.fixture(scope="module")
+def trail(tmp_path_factory):
+    """Every outcome, over three batches."""
+    trail, ran = tmp_path_factory.mktemp("loop") / "trail", []
+    model = scripted(
+        call("lookup", note="compliant\u2028🙂"),
+        call("refund", amount=5),
+        call("certified\u2028wipe"),
+        call("clock"),
+        call("refund", amount=500),
+        call("refund", amount=900),
+    )
+    with BatchSealer(trail, key=KEY, max_events=3, keep_arguments=True) as sealer:
+        agent = agent_for(model, sealer, ran.append)
+        for given in ("go", answer("approve"), answer("reject")):
+            run(agent, given=given)
+        run(agent_for(scripted(call("lookup")), sealer, ran.append, source=lambda environment: 1 / 0))
+    assert ran == ["lookup", "refund", "clock", "refund"]
+    return trail
+
+
+@pytest.fixture
+def with_a_tampered_copy(trail, tmp_path):
+    shutil.copytree(trail, tmp_path / "trail")
+    file = shutil.copytree(trail / "00000001", tmp_path / "tampered") / "events.jsonl"
+    file.write_bytes(file.read_bytes().replace(b"DIVERGENT", b"CONSISTENT"))
+    return ["trail", "tampered"], [state for _, _, state in CONDUCT] + ["INVALID"]
+
+
+def test_the_trail_holds_every_outcome(trail):
+    assert conduct(trail) == CONDUCT
+    granted, *_, approved, rejected, _ = events(trail)
+    assert (granted["declared"]["version"], granted["declared"]["content_hash"]) == (
+        "3",
+        BUNDLE["manifest"]["contentHash"],
+    )
+    assert granted["negative_control"]["got"] == "refused"
+    assert (approved["observed"]["approver"], approved["declared"]["conditions"]) == ("night-shift", ["under 100 EUR"])
+    assert arguments_match(rejected, {"amount": 900}, KEY)
+    assert findings(trail) == []
+
+
+def test_the_issuer_verifies_and_validates_it(trail):
+    assert_issuer_accepts(trail, DID_JSON)
+
+
+def test_nat_eval_reads_it(tmp_path, with_a_tampered_copy):
+    paths, states = with_a_tampered_copy
+    made = support.run("csoai-min", "dataset", *[tmp_path / path for path in paths], "--out", tmp_path / "trail.json")
+    assert made.returncode == 0, made.stderr
+    found = nat_eval(tmp_path, tmp_path / "trail.json").states
+    assert (found[:7], set(found[7:])) == (states[:7], {"INVALID"})
+
+
+def test_a_llama_stack_server_reads_it(tmp_path, with_a_tampered_copy):
+    paths, states = with_a_tampered_copy
+    with Server(tmp_path, DID_JSON) as server:
+        assert [row["state"] for row in server.rows(paths)] == states
+
+
+@MODES
+def test_each_parallel_and_delegated_call_is_on_disk_before_its_tool_runs(tmp_path, mode):
+    journalled = []
+    model = scripted([call("lookup", amount=n) for n in range(8)], delegate("sub"), sub=[call("clock")])
+    with BatchSealer(tmp_path, key=KEY) as sealer:
+
+        def on_run(name):
+            journalled.append(name)
+            ran = journalled.count(name)
+            assert everything_in(tmp_path).count(f'"tool":"{name}"'.encode()) >= ran
+
+        run(agent_for(model, sealer, on_run), mode)
+    assert [tool for tool, _, _ in conduct(tmp_path)] == ["lookup"] * 8 + ["task", "clock"]
+    assert len(journalled) == 9
+
+
+@MODES
+def test_a_graph_resumed_by_a_new_gate_and_sealer_seals_no_call_twice(tmp_path, mode):
+    saver, ran = InMemorySaver(), []
+    model = scripted([delegate("sub"), call("lookup")], sub=[call("clock"), call("refund", amount=500)])
+    for given in ("go", answer("approve")):
+        with BatchSealer(tmp_path, key=KEY) as sealer:
+            run(agent_for(model, sealer, ran.append, saver), mode, given)
+    assert sorted(ran) == ["clock", "lookup", "refund"]
+    assert sorted(tool for tool, _, _ in conduct(tmp_path)) == ["clock", "lookup", "refund", "task"]
+
+
+def test_a_call_retried_after_its_tool_failed_is_one_decision_and_the_same_call_in_a_new_turn_is_another(tmp_path):
+    saver = InMemorySaver()
+    model = scripted(call("lookup", call_id="same"), call("lookup", call_id="same"))
+    with BatchSealer(tmp_path, key=KEY) as sealer, pytest.raises(ZeroDivisionError):
+        run(agent_for(model, sealer, lambda name: 1 / 0, saver))
+    ran = []
+    with BatchSealer(tmp_path, key=KEY) as sealer:
+        run(agent_for(model, sealer, ran.append, saver), given=None)
+    assert len(ran) == len(conduct(tmp_path)) >= 1
+
+
+def test_an_agent_seals_to_a_trail_and_to_witness_at_once(tmp_path):
+    with WitnessServer() as server:
+        witness = WitnessSealer(server.url, api_key=API_KEY, outbox=tmp_path / "outbox", close_timeout=60)
+        with Sealers(BatchSealer(tmp_path / "trail", key=KEY), witness) as both:
+            run(agent_for(scripted(call("lookup", note="hunter-4711"), call("wipe")), both), "ainvoke")
+    assert server.tools() == [tool for tool, _, _ in conduct(tmp_path / "trail")] == ["lookup", "wipe"]
+    assert b"hunter" not in everything_in(tmp_path) + json.dumps(server.requests).encode()
+
+
+def test_the_example_runs_one_tool_refuses_the_other_and_audits_its_trail(tmp_path):
+    done = support.run("python", "examples/governed_agent.py", tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "lookup_order ran" in done.stdout
+    assert "delete_customer ran" not in done.stdout
+    timeline = [line.split()[1:4] for line in done.stdout.splitlines() if line[:4].isdigit()]
+    assert timeline == [["CONSISTENT", "granted", "lookup_order"], ["DIVERGENT", "denied", "delete_customer"]]
+    assert_issuer_accepts(tmp_path / "trail", tmp_path / "agent-did.json")
+
+
+def test_the_docs_examples_run(tmp_path):
+    run_page("docs/sealing.md", tmp_path)
