@@ -21,7 +21,6 @@ import yaml
 SHIPPED = files("csoai_extras.llamastack")
 BENCHMARKS = "/v1alpha/eval/benchmarks"
 BENCHMARK_CONFIG = {"eval_candidate": {"type": "model", "model": "never-called", "sampling_params": {}}}
-FIXTURE_STATES = ["CONSISTENT", "DIVERGENT", "UNMEASURED", "INVALID", "UNVERIFIABLE_KEY"]
 DEADLINE = 180
 
 
@@ -130,9 +129,9 @@ class Server:
     def log(self):
         return (self.home / "log").read_text(errors="replace")
 
-    def register(self, name, metadata):
+    def register(self, name, metadata, **options):
         body = {"benchmark_id": name, "dataset_id": name, "scoring_functions": ["csoai::state"], "provider_id": "csoai"}
-        return self.http.post(BENCHMARKS, json=body | {"metadata": metadata})
+        return self.http.post(BENCHMARKS, json=body | {"metadata": metadata}, **options)
 
     def benchmark(self, bundles):
         """Register these paths under a new id, and return it."""
@@ -164,3 +163,9 @@ class Server:
     def evaluate(self, benchmark, rows):
         body = {"input_rows": rows, "scoring_functions": ["csoai::state"], "benchmark_config": BENCHMARK_CONFIG}
         return self.http.post(f"{BENCHMARKS}/{benchmark}/evaluations", json=body)
+
+
+def refusal(response, status):
+    """The message of an answer that must have this status."""
+    assert response.status_code == status, response.text[:500]
+    return response.json()["error"]["message"]
