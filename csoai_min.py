@@ -16,7 +16,8 @@ in this order, the first failure decides, and the code carries the same numbers:
  8. Every count in batch.json is true.
  9. Each event supports its state word. One that does not is UNCHECKABLE, and its batch stays VALID.
 
-Each byte is read once, and the same bytes are hashed and reported. Nothing is fetched.
+The bytes that are hashed are the bytes that are reported. Nothing is fetched. The sections down to "Bundles and
+bytes" decide every verdict; the rest finds files, shares out work and prints.
 """
 
 from __future__ import annotations
@@ -172,8 +173,7 @@ def link_corrections(results: Iterable[Result]) -> list[Result]:
     linked = list(results)
     by_did: dict[str, dict[str, str]] = {}
     for result in linked:
-        if result.corrections:
-            by_did.setdefault(_did_of(result.signer), {}).update(result.corrections)
+        by_did.setdefault(_did_of(result.signer), {}).update(result.corrections)
     for index, result in enumerate(linked):
         if newer := by_did.get(_did_of(result.signer)):
             events = (e._replace(superseded_by=newer[e.event_id]) if e.event_id in newer else e for e in result.events)
@@ -193,8 +193,11 @@ def _show(value: object) -> str:
 
 def _text(value: Any, *names: str) -> str | None:
     """The non-empty string at a path of members, if there is one."""
-    for name in names:
-        value = value.get(name) if type(value) is dict else None
+    try:
+        for name in names:
+            value = value[name]
+    except (KeyError, TypeError):
+        return None
     return value if type(value) is str and value else None
 
 
@@ -463,17 +466,16 @@ def _signed_message(payload: Any, digest: str) -> bytes:
     raise Refusal(INVALID, "the payload does not have the digest in payload_sha256")
 
 
-def _check_digest(read: _Reader, name: str, found: str, signed: str, hint: str = "") -> None:
+def _check_digest(read: _Reader, name: str, found: str, signed: str, fault: Refusal | None = None) -> None:
     """Checks 4 and 6. The second read only words the reason: signed bytes are never normalised."""
     if found == signed.lower():
         return
+    reason = f"{name} differs from what was signed"
     with suppress(Refusal):
         if signed.lower() in _digests_before_resaving(read(name, MAX_STREAMED), found):
-            hint = (
-                ", but only in line ends (CRLF or LF) or a byte order mark, as a Windows checkout or an editor leaves"
-                " it. Copy it as binary, or mark it -text in .gitattributes"
-            )
-    raise Refusal(INVALID, f"{name} differs from what was signed{hint}")
+            reason += ", but only in line ends (CRLF or LF) or a byte order mark, as a Windows checkout or an editor"
+            reason += " leaves it. Copy it as binary, or mark it -text in .gitattributes"
+    raise Refusal(INVALID, f"{reason} ({fault})" if fault else reason)
 
 
 def _digests_before_resaving(chunks: Iterable[bytes], found: str) -> Iterator[str]:
@@ -510,36 +512,27 @@ def _check_file(bundle: str, read: _Reader, name: str, envelope: str, keys: Keys
 def _check_batch(bundle: str, read: _Reader, keys: Keys, keep_events: bool, workers: int) -> Result:
     signer, artifact = _check_envelope(read, "batch.signed.json", keys)
     record = b"".join(read("batch.json", MAX_LOADED))
-    digest = sha256(record).hexdigest()
-    _check_digest(read, "batch.json", digest, artifact["sha256"])  # 4
+    record_digest = sha256(record).hexdigest()
+    _check_digest(read, "batch.json", record_digest, artifact["sha256"])  # 4
     batch = parse_json(record, "batch.json")
     if (schema := _text(batch, "schema")) != BATCH_SCHEMA:  # 5
         raise Refusal(UNCHECKABLE, f"batch.json has the schema {_show(schema)}, which this version does not know")
-    if not _text(batch, "events_file", "sha256") or type(batch.get("event_ids")) is not list:
+    if not _text(batch, "events_file", "sha256") or type(listed := batch.get("event_ids")) is not list:
         raise Refusal(INVALID, "batch.json lacks events_file.sha256 or event_ids")
-    events, corrections = _check_events(read, batch, keep_events, workers)
-    reason = "batch.json and events.jsonl are as signed" + ("" if events else ", and hold no events")
-    result = Result(bundle, VALID, reason, signer, events, corrections, digest, record)
-    return link_corrections([result])[0] if corrections else result
 
-
-def _check_events(
-    read: _Reader, batch: dict[str, Any], keep_events: bool, workers: int
-) -> tuple[tuple[Event, ...], tuple[tuple[str, str], ...]]:
-    """Checks 6 to 9, in one pass. `events_file.name` is never opened, so a batch cannot point at other files."""
     digest, size = sha256(), 0
 
     def hashed() -> Iterator[bytes]:
         nonlocal size
-        for chunk in read("events.jsonl", MAX_STREAMED):
+        for chunk in read("events.jsonl", MAX_STREAMED):  # Never `events_file.name`, which could point anywhere.
             digest.update(chunk)
             size += len(chunk)
             yield chunk
 
-    chunks, listed, fault = hashed(), batch["event_ids"], None
+    chunks, fault = hashed(), None
     events: list[Event] = []
-    corrections: list[tuple[str, str]] = []
     words: list[str] = []
+    corrections: list[tuple[str, str]] = []
     with closing(process_map(partial(_read_block, keep_events), _blocks(chunks), workers)) as blocks:
         for ids, rows, signed_words, superseded, fault in blocks:
             expected = listed[len(events) : len(events) + len(ids)]
@@ -547,27 +540,29 @@ def _check_events(
                 fault = Refusal(INVALID, "events.jsonl does not hold the events that batch.json lists, in that order")
             if fault:
                 break
-            events += map(_new_event, map(tuple.__add__, zip(expected, strict=True), rows))
+            events += [tuple.__new__(Event, (event_id, *row)) for event_id, row in zip(expected, rows, strict=True)]
             words += signed_words
             corrections += superseded
-    deque(chunks, 0)  # A fault counts only once the bytes are known to be the signed ones.
-    hint = f" ({fault})" if fault else ""
-    _check_digest(read, "events.jsonl", digest.hexdigest(), batch["events_file"]["sha256"], hint)  # 6
+    deque(chunks, 0)  # Hash the rest: a fault counts only once the bytes are known to be the signed ones.
+    _check_digest(read, "events.jsonl", digest.hexdigest(), batch["events_file"]["sha256"], fault)  # 6
     if fault:  # 7
         raise fault
     if len(listed) != len(events):
         raise Refusal(INVALID, f"batch.json lists {len(listed)} events, but events.jsonl holds {len(events)}")
-    for name, true in (("n_events", len(events)), ("bytes", size)):  # 8
+    _check_counts(batch, len(events), size, words)  # 8
+    reason = "batch.json and events.jsonl are as signed" + ("" if events else ", and hold no events")
+    result = Result(bundle, VALID, reason, signer, tuple(events), tuple(corrections), record_digest, record)
+    return link_corrections([result])[0] if corrections else result
+
+
+def _check_counts(batch: dict[str, Any], n_events: int, size: int, words: list[str]) -> None:
+    for name, true in (("n_events", n_events), ("bytes", size)):
         if (count := batch["events_file"].get(name)) is not None and not _is_count(count, true):
             raise Refusal(INVALID, f"batch.json gives events_file.{name} as {_show(count)}, but it is {true}")
     if (counts := batch.get("state_counts")) is not None:
         tally = Counter(words)
         if type(counts) is not dict or not all(_is_count(counts.get(w, 0), tally[w]) for w in {*counts, *tally}):
             raise Refusal(INVALID, f"batch.json gives state_counts as {_show(counts)}, not {_show(dict(tally))}")
-    return tuple(events), tuple(corrections)
-
-
-_new_event = partial(tuple.__new__, Event)
 
 
 def _is_count(claimed: Any, true: int) -> bool:
@@ -579,9 +574,8 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     number, rest = 1, b""
     for chunk in chunks:
         head, line_end, tail = chunk.rpartition(b"\n")
-        _check_size(
-            f"events.jsonl line {number}", len(rest) + (chunk.find(b"\n") if line_end else len(tail)), MAX_SMALL
-        )
+        first_line = len(rest) + (chunk.find(b"\n") if line_end else len(chunk))  # Any other is shorter than a chunk.
+        _check_size(f"events.jsonl line {number}", first_line, MAX_SMALL)
         if line_end:
             yield number, rest + head
             number, rest = number + head.count(b"\n") + 1, b""
@@ -600,10 +594,11 @@ def _read_block(keep_events: bool, block: tuple[int, bytes]) -> tuple[Any, ...]:
     ids, rows, words, superseded = [], [], [], []
     for number, line in enumerate(block[1].split(b"\n"), block[0]):
         try:
-            event_id, event = _identify_quickly(line) or _identify(line, f"events.jsonl line {number}")
+            found = line and (_identify_quickly(line) or _identify(line, f"events.jsonl line {number}"))
         except Refusal as fault:
             return [], [], [], [], fault
-        if event_id:
+        if found:
+            event_id, event = found
             ids.append(event_id)
             state, subject, method, value, reason = judge_event(event)
             reason = reason and f"events.jsonl line {number}: {reason}"
@@ -626,11 +621,11 @@ def id_bytes(event: Mapping[str, Any]) -> bytes:
     return spelt
 
 
-def _identify(line: bytes, name: str) -> tuple[str, dict[str, Any]]:
-    """Check 7 for one line. A blank line is no event, and has the id ""."""
+def _identify(line: bytes, name: str) -> tuple[str, dict[str, Any]] | None:
+    """Check 7 for one line: its id and its event, or None if it is blank."""
     try:
         if not (text := line.decode("utf-8-sig")).strip():
-            return "", {}
+            return None
         event = parse_json(text, name)
         if not _text(event, "event_id"):
             raise ValueError("it is not an object with an event_id")
@@ -640,55 +635,6 @@ def _identify(line: bytes, name: str) -> tuple[str, dict[str, Any]]:
     return event["event_id"], event
 
 
-def _identify_quickly(line: bytes) -> tuple[str, dict[str, Any]] | None:
-    """A short cut through the C parser and encoder. It accepts only what `_identify` would, and refuses nothing."""
-    try:
-        text = line.decode()
-        event, end = _scan(text, 0)
-        event_id, outside = event.pop("event_id"), {}
-        for name in ("signature", "anchors"):
-            if name in event:
-                outside[name] = event.pop(name)
-        spelt = _spell_quickly(event).encode()
-        marks = line.translate(None, _ALL_BUT_QUOTES_AND_OPENERS)
-        quotes = marks.count(34)
-        if (
-            event_id == "sha256:" + sha256(spelt).hexdigest()
-            and not text[end:].strip(" \t\r")
-            # A repeated member, or a string taken for a marked number, loses quotes. Only \u0022 could add any.
-            and quotes == 4 + spelt.count(34) + _spell_quickly(outside).count('"')
-            and (92 not in line or b"\\u0022" not in line)
-            # The encoder sorts by code point. UTF-16 order differs only between U+E000..U+FFFF and what lies above.
-            and not ((0xEE in spelt or 0xEF in spelt) and _NAME_ABOVE_FFFF.search(spelt))
-            and (len(marks) - quotes <= MAX_DEPTH or not _too_deep(event | outside))
-        ):
-            return event_id, event
-    except Exception:
-        pass
-    return None
-
-
-def _spell_quickly(value: Any) -> str:
-    """The encoder writes a hook's answer as a string, so a number comes marked, and the marks take its quotes away."""
-    return "".join(_encode(value, 0)).replace('"\ud800', "").replace('\ud800"', "")
-
-
-def _quick_float(text: str) -> float | complex:
-    """Where the encoder would spell a float unlike RFC 8785, give it an int, or a complex, which goes to its hook."""
-    number = float(text)
-    if number.is_integer():
-        return int(number) if abs(number) < 1e15 else complex(number)
-    return complex(number) if 1e-9 <= abs(number) < 1e-4 else number
-
-
-_scan = json.JSONDecoder(parse_float=_quick_float, parse_constant=_no_constant).scan_once  # type: ignore[attr-defined]
-_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, lambda marked: f"\ud800{_rfc_number(marked.real)}\ud800", _quote, None, ":", ",", True, False, False
-)
-_ALL_BUT_QUOTES_AND_OPENERS = bytes(set(range(256)) - set(b'"[{'))
-_NAME_ABOVE_FFFF = re.compile(rb'[\xf0-\xf4][^"\\\xf0-\xf4]*(?:\\.[^"\\\xf0-\xf4]*)*":')
-
-
 def judge_event(event: dict[str, Any]) -> tuple[str, str | None, str | None, float | None, str | None]:
     """Check 9: the state, subject, method and value to report, and what is wrong with the event, if anything.
 
@@ -696,6 +642,7 @@ def judge_event(event: dict[str, Any]) -> tuple[str, str | None, str | None, flo
     """
     state, value = event.get("state"), event.get("value")
     subject, method = _text(event, "subject", "locator"), _text(event, "method", "id")
+    method = method and sys.intern(method)  # Many rows share it.
     if event.get("schema") != EVENT_SCHEMA:
         fault = f"its schema is {_show(_text(event, 'schema'))}, not {EVENT_SCHEMA}"
     elif state not in STATES:
@@ -707,7 +654,7 @@ def judge_event(event: dict[str, Any]) -> tuple[str, str | None, str | None, flo
     elif value is None:
         return sys.intern(state), subject, method, None, None
     elif type(value) in (int, float, complex) and abs(value) <= sys.float_info.max and state not in _NO_NUMBER:
-        return sys.intern(state), subject, method, value.real, None
+        return sys.intern(state), subject, method, value.real, None  # A complex is a float from `_quick_float`.
     else:
         return state, subject, method, None, f"its value is not a number that a {state} event can carry"
     return UNCHECKABLE, subject, method, None, fault
@@ -719,6 +666,56 @@ _NO_NUMBER = ("UNMEASURED", "UNCHECKABLE")
 def _control_held(event: dict[str, Any]) -> bool:
     got = _text(event, "negative_control", "got")
     return got not in (None, "NOT_RUN") and got == event["negative_control"].get("expected")
+
+
+# ---- A short cut for check 7, through the standard library's C parser and encoder
+
+
+def _identify_quickly(line: bytes) -> tuple[str, dict[str, Any]] | None:
+    """Accept a line that `_identify` would accept, or give None to leave it to `_identify`. It refuses nothing."""
+    try:
+        text = line.decode()
+        event, end = _scan(text, 0)
+        members, event_id = len(event), event.pop("event_id")
+        outside = [event.pop("signature", None), event.pop("anchors", None)]
+        spelt = _spell_quickly(event).encode()
+        quotes_kept = spelt.count(b'"') + _spell_quickly(outside).count('"') + 2 * (members - len(event)) + 2
+        marks = line.translate(None, _ALL_BUT_QUOTES_AND_OPENERS)
+        if (
+            event_id == "sha256:" + sha256(spelt).hexdigest()
+            and not text[end:].strip(" \t\r")
+            # A repeated member, or a string taken for a marked number, loses quotes. Only \u0022 could add any.
+            and quotes_kept == marks.count(b'"')
+            and ("\\" not in text or "\\u0022" not in text)
+            # The encoder sorts by code point. UTF-16 order differs only between U+E000..U+FFFF and what lies above.
+            and not ((0xEE in spelt or 0xEF in spelt) and _NAME_ABOVE_FFFF.search(spelt))
+            and (len(marks) - quotes_kept <= MAX_DEPTH or not _too_deep([*event.values(), *outside]))
+        ):
+            return event_id, event
+    except Exception:
+        pass
+    return None
+
+
+def _quick_float(text: str) -> float | complex:
+    """Where the encoder would spell a float unlike RFC 8785, give it an int, or a complex, which goes to its hook."""
+    number = float(text)
+    if number.is_integer():
+        return int(number) if abs(number) < 1e15 else complex(number)
+    return complex(number) if 1e-9 <= abs(number) < 1e-4 else number
+
+
+def _spell_quickly(value: Any) -> str:
+    """The encoder quotes its hook's answer, so the hook marks a number, and the marks take those quotes away."""
+    return "".join(_encode(value, 0)).replace('"\ud800', "").replace('\ud800"', "")
+
+
+_scan = json.JSONDecoder(parse_float=_quick_float, parse_constant=_no_constant).scan_once  # type: ignore[attr-defined]
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]  # What json.dumps(sort_keys=True) makes each time.
+    None, lambda marked: f"\ud800{_rfc_number(marked.real)}\ud800", _quote, None, ":", ",", True, False, False
+)
+_ALL_BUT_QUOTES_AND_OPENERS = bytes(set(range(256)) - set(b'"[{'))
+_NAME_ABOVE_FFFF = re.compile(rb'[\xf0-\xf4][^"\\\xf0-\xf4]*(?:\\.[^"\\\xf0-\xf4]*)*":')
 
 
 # ---- Bundles and bytes

@@ -1,0 +1,20 @@
+"""An envelope is VALID only while it holds the signed payload."""
+
+import json
+
+from csoai_min import canonical_json, verify_bytes
+from tests.support.evidence import KEYS, event, forge_files
+
+BATCH, SIGNED, EVENTS = forge_files([event()])
+SEEDS = [
+    SIGNED,
+    SIGNED.decode().encode("utf-16"),
+    SIGNED.replace(b'"payload": {', b'"payload": {"9": [1e-7], "10": {},'),
+]
+
+
+def check(data):
+    result = verify_bytes(BATCH, data, EVENTS, KEYS)
+    assert "verifier failed" not in result.reason, result.reason
+    if result:
+        assert canonical_json(json.loads(data)["payload"]) == canonical_json(json.loads(SIGNED)["payload"])
