@@ -1,5 +1,6 @@
 """Run the real `nat eval`."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -7,7 +8,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.evidence import DID_JSON
+from tests.support.evidence import DID_JSON, FIXTURES, bulk_events, bundle_of, forge_files
 
 NAT = Path(sysconfig.get_path("scripts")) / "nat"
 QUIET = {"NAT_TELEMETRY_ENABLED": "false", "LANGSMITH_TRACING": "false"}
@@ -75,3 +76,47 @@ def nat_eval(folder, dataset, *arguments, **config):
     """Evaluate a dataset's own answers, or with `workflow="replay"` a workflow's. See `write_config`."""
     skip = [] if config.get("workflow") or "--endpoint" in arguments else ["--skip_workflow"]
     return run_nat(folder, "eval", "--config_file", write_config(folder, dataset, **config), *skip, *arguments)
+
+
+def fixture_answers():
+    """The five-item fixture's bundle texts, by the state that each should give."""
+    return {row["answer"]: row["generated_answer"] for row in json.loads((FIXTURES / "dataset.json").read_bytes())}
+
+
+def batch_bundles(count, kind="usual", seed=0):
+    """A bundle for each event of one signed batch."""
+    events = list(bulk_events(count, kind, seed))
+    bundle = bundle_of(forge_files(events), "")
+    return [bundle | {"event_id": event["event_id"]} for event in events]
+
+
+def eval_input(answers):
+    """Answers as NAT hands them to an evaluator."""
+    from nat.data_models.evaluator import EvalInput, EvalInputItem
+
+    fields = {"input_obj": "verify", "expected_output_obj": "", "full_dataset_entry": {}}
+    items = [EvalInputItem(id=number, output_obj=answer, **fields) for number, answer in enumerate(answers)]
+    return EvalInput(eval_input_items=items)
+
+
+def in_atif_harness(samples):
+    """The output of NAT's ATIF harness, with the evaluator made by NAT's builder."""
+    from nat.plugins.eval.runtime.builder import WorkflowEvalBuilder
+    from nat.plugins.eval.runtime.eval_harness import EvaluationHarness
+
+    from csoai_extras.nat.register import EvidenceConfig
+
+    async def run():
+        async with WorkflowEvalBuilder() as builder:
+            await builder.add_evaluator("evidence", EvidenceConfig(did_json=DID_JSON))
+            return await EvaluationHarness().evaluate({"evidence": builder.get_evaluator("evidence")}, samples)
+
+    return asyncio.run(run())["evidence"]
+
+
+def atif_sample(name, output=None, steps=()):
+    from nat.plugins.eval.evaluator.atif_evaluator import AtifEvalSample
+
+    steps = [{"step_id": n, "source": source, "message": message} for n, (source, message) in enumerate(steps, 1)]
+    trajectory = {"session_id": name, "agent": {"name": "test", "version": "1"}, "steps": steps}
+    return AtifEvalSample(item_id=name, trajectory=trajectory, output_obj=output)

@@ -1,7 +1,7 @@
 """Find what an item's answer cites: a batch, inline or in a folder, and one event of it."""
 
+import os
 import re
-import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
@@ -14,7 +14,7 @@ BATCH_MEMBERS = ("batch", "signed", "events")  # In the order of the core's BATC
 _OBJECT = re.compile(r"\ufeff?\s*\{")
 _FENCE_BEFORE_OBJECT = re.compile(r"(```|~~~)[^\n`~{]{0,80}\s*(?=\{)")
 _EVENT_ID = re.compile(r'"event_id"\s*:\s*"(sha256:[0-9a-f]{64})"')
-_SHORT = 8192  # A folder's citation is no longer than this, and a bundle this short is quicker parsed than recognised.
+_SHORT = 8192  # A bundle this short is quicker parsed than recognised.
 
 
 class NoAnswer(NamedTuple):
@@ -49,7 +49,7 @@ class AnswerReader:
     """Reads many answers. Of the long texts that differ only in their event id, it parses one."""
 
     def __init__(self) -> None:
-        self._probe = "sha256:" + secrets.token_hex(32)
+        self._probe = "sha256:" + os.urandom(32).hex()
         self._known: dict[bytes, bytes] = {}  # The digest of a text with the probe for its id -> its batch's digest.
 
     def read(self, answer: object) -> InFolder | Inline:
@@ -60,24 +60,34 @@ class AnswerReader:
             raise Refusal(UNCHECKABLE, "there is no answer: the item's generated answer is missing or empty")
         if not isinstance(answer, str) or _OBJECT.match(answer):
             return self._read_object(answer)
-        cited: list[InFolder | Inline | Refusal] = []
+        return self._read_fenced(answer)
+
+    def _read_fenced(self, answer: str) -> InFolder | Inline:
+        """Other code blocks may stand beside the bundle's. Another bundle, whole or cut, may not."""
+        found, cut = [], []
         refusal = Refusal(UNCHECKABLE, f"the answer is prose, not a bundle: it starts {answer.lstrip()[:60]!r}")
         for block in _fenced_objects(answer):
             try:
-                cited.append(self._read_object(block))
+                found.append(self._read_object(block))
             except Refusal as error:
                 refusal = error
-                cited += [error] * (error.verification == INVALID)
-        if len(cited) > 1:
-            raise Refusal(UNCHECKABLE, f"the answer holds {len(cited)} bundles, and an item has room for one result")
-        if not cited or isinstance(cited[0], Refusal):
-            raise cited[0] if cited else refusal
-        return cited[0]
+                if error.verification == INVALID:
+                    cut.append(error)
+            if len(found) + len(cut) > 1:
+                raise Refusal(UNCHECKABLE, "the answer holds more than one bundle, and an item has only one result")
+        if not found:
+            raise cut[0] if cut else refusal
+        return found[0]
 
     def _read_object(self, answer: object) -> InFolder | Inline:
-        if isinstance(answer, str) and len(answer) > _SHORT:
-            return self._recognise(answer) or _inline(read_bundle(answer))
-        return _in_folder(answer) or _inline(read_bundle(answer))
+        if isinstance(answer, str) and len(answer) > _SHORT and (recognised := self._recognise(answer)):
+            return recognised
+        try:
+            return _inline(read_bundle(answer))
+        except Refusal:
+            if in_folder := _in_folder(answer):
+                return in_folder
+            raise
 
     def _recognise(self, text: str) -> Inline | None:
         """Read a text by its likeness to an earlier one, or give None to have it parsed as it stands.
@@ -106,7 +116,7 @@ def _inline(members: Mapping[str, str]) -> Inline:
 
 
 def _in_folder(answer: object) -> InFolder | None:
-    if isinstance(answer, str) and '"folder"' in answer:
+    if isinstance(answer, str):
         with suppress(Refusal):
             answer = parse_json(answer.removeprefix("\ufeff"))
     if not isinstance(answer, Mapping) or "folder" not in answer or any(map(answer.get, BATCH_MEMBERS)):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from csoai_extras.files import write_atomically
 from csoai_extras.nat.answers import BATCH_MEMBERS
-from csoai_min import BATCH_FILES, MAX_LOADED, MIB, InputError, Keys, Refusal, parse_json, printable, verify_each
+from csoai_min import BATCH_FILES, MAX_LOADED, MIB, InputError, Refusal, find_evidence, parse_json, printable
 
 MAX_INLINE = 1024 * MIB  # NAT holds a dataset in memory several times over.
 
@@ -66,15 +66,15 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _folders(paths: list[str]) -> Iterator[Path]:
-    """The batch folders that `verify` finds under these paths. With no keys, it reads nothing past an envelope."""
-    for result in verify_each(paths, Keys({})):
-        path = Path(result.bundle)
-        if any(os.path.lexists(path / name) for name in BATCH_FILES):
-            yield path
-        elif not path.is_file():
-            raise InputError(result.reason)
-        elif result.bundle in paths:  # Signed files that a tree holds beside its batches have no events.
+    """The batch folders that `verify` would check. Signed files beside them have no events, so they give no items."""
+    for path in paths:
+        if os.path.isfile(path) and not find_evidence(path)[0].is_batch:
             raise InputError(f"{path} is not a batch folder")
+    for target in find_evidence(paths):
+        if target.refusal:
+            raise InputError(target.refusal)
+        if target.is_batch:
+            yield Path(target.path)
 
 
 def _event_ids(folder: Path) -> list[str]:

@@ -20,9 +20,9 @@ from tqdm import tqdm
 from csoai_extras.nat.answers import NoAnswer
 from csoai_extras.nat.gate import Gate
 from csoai_extras.nat.run import Run
-from csoai_extras.nat.verifying import failed, verify_answers
+from csoai_extras.nat.verifying import verify_answers
 from csoai_extras.roots import Roots
-from csoai_min import Keys, Result
+from csoai_min import Keys
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,8 @@ class Evaluator:
             bar.update(count)
 
         def work() -> EvidenceOutput:
-            return self._output(list(map(_item, ids, verify_answers(answers, self._keys, self._roots, advance))))
+            rows = zip(ids, verify_answers(answers, self._keys, self._roots, advance), strict=True)
+            return self._output([EvalOutputItem(id=item_id, score=None, reasoning=row) for item_id, row in rows])
 
         try:
             output = await asyncio.to_thread(work)
@@ -88,14 +89,6 @@ class Evaluator:
             verification_counts=Counter(item.reasoning["verification"] for item in items),
             gate=None if failures is None else GateOutput(passed=not failures, failures=failures),
         )
-
-
-def _item(item_id: Any, result: Result) -> EvalOutputItem:
-    try:
-        reasoning = next(result.rows()) | {"otel": result.otel()[0]}
-    except Exception as error:
-        return _item(item_id, failed(error))
-    return EvalOutputItem(id=item_id, score=None, reasoning=reasoning)
 
 
 def _atif_answer(sample: AtifEvalSample) -> object:

@@ -16,7 +16,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, field_
 from csoai_extras import require_extra
 from csoai_extras.nat.command import EvalCommand, refuse_config
 from csoai_extras.roots import Roots
-from csoai_min import STATES, InputError, Keys, load_keys
+from csoai_min import INVALID, STATES, UNVERIFIABLE_KEY, InputError, Keys, load_keys
 
 
 def _as_texts(value: Any) -> Any:
@@ -42,8 +42,8 @@ class EvidenceConfig(EvaluatorBaseConfig, name="csoai_evidence"):
     @classmethod
     def _state_words(cls, words: list[str]) -> list[str]:
         for word in words:
-            if word not in STATES:
-                raise ValueError(f"{word!r} is not one of {', '.join(STATES)}; what is not VALID always fails the gate")
+            if word not in (*STATES, INVALID, UNVERIFIABLE_KEY):  # The last two fail anyway, but are natural to list.
+                raise ValueError(f"{word!r} is not one of {', '.join(STATES)}")
         return words
 
     @model_validator(mode="wrap")

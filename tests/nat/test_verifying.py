@@ -1,0 +1,141 @@
+"""A batch is verified once, in bounded memory, and no verdict outlives what it was about."""
+
+import json
+import shutil
+import tracemalloc
+
+import pytest
+
+import csoai_min
+from csoai_extras.nat import answers as answers_module
+from csoai_extras.nat import verifying
+from csoai_extras.nat.verifying import verify_answers
+from csoai_extras.roots import Roots
+from tests.nat.support import batch_bundles, fixture_answers
+from tests.support.evidence import FIXTURES, KEYS, bundle_of, event, forge_batch, forge_files
+
+VALID_FOLDER = FIXTURES / "batches" / "1-valid"
+EVENT_IDS = json.loads((VALID_FOLDER / "batch.json").read_bytes())["event_ids"]
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(verifying, "spare_cores", lambda: 0)
+
+
+def spy(monkeypatch, module, name):
+    calls, real = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: calls.append(name) or real(*arguments))
+    return calls
+
+
+def words(answers, roots=(), keys=KEYS):
+    return [row["verification"] for row in verify_answers(answers, keys, Roots(roots))]
+
+
+def cite(folder, event_id=EVENT_IDS[0]):
+    return {"folder": str(folder), "event_id": event_id}
+
+
+@pytest.mark.parametrize("held", [verifying.MAX_HELD, 0])
+def test_a_batch_is_verified_once_in_any_order_and_spelling(monkeypatch, held):
+    monkeypatch.setattr(verifying, "MAX_HELD", held)
+    calls = spy(monkeypatch, verifying, "verify_bytes")
+    spellings = [dict, json.dumps, lambda b: json.dumps(b, sort_keys=True), lambda b: f"```\n{json.dumps(b)}\n```"]
+    batches = [batch_bundles(size, seed=seed) for seed, size in enumerate([2, 2, 12, 12])]
+    cited = [(spell, batch[index]) for index in range(2) for spell in spellings for batch in batches]
+    rows = verify_answers([spell(bundle) for spell, bundle in cited], KEYS, Roots([]))
+    assert [row["event_id"] for row in rows] == [bundle["event_id"] for _, bundle in cited]
+    assert len(calls) == len(batches)
+
+
+def test_long_texts_that_differ_in_their_event_are_parsed_once(monkeypatch):
+    calls = spy(monkeypatch, answers_module, "read_bundle")
+    assert words(list(map(json.dumps, batch_bundles(30)))) == ["VALID"] * 30
+    assert len(calls) == 1
+
+
+def test_memory_does_not_grow_with_the_batches(monkeypatch):
+    monkeypatch.setattr(verifying, "MAX_HELD", 1 << 20)
+    answers = [json.dumps(batch_bundles(4, "long", seed)[0]) for seed in range(100)]
+    tracemalloc.start()
+    try:
+        assert set(words(answers)) == {"VALID"}
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < sum(map(len, answers)) / 4
+
+
+@pytest.mark.parametrize("spell", [dict, json.dumps])
+@pytest.mark.parametrize("member", ["batch", "signed", "events"])
+def test_a_changed_copy_between_good_ones_is_invalid(spell, member):
+    good = batch_bundles(12)[0]
+    changed = good | {member: good[member].replace('sha256"', 'sha257"', 1)}
+    assert words(list(map(spell, [good, changed, good]))) == ["VALID", "INVALID", "VALID"]
+
+
+def test_an_error_in_one_item_is_uncheckable_for_that_item(monkeypatch):
+    class Unreadable(dict):
+        def get(self, name):
+            raise RuntimeError("no \ud800")
+
+    def verify_bytes(batch, signed, events, keys):
+        if b"stranger" in signed:
+            raise MemoryError
+        return csoai_min.verify_bytes(batch, signed, events, keys)
+
+    otel = csoai_min.Event.otel
+    monkeypatch.setattr(verifying, "verify_bytes", verify_bytes)
+    monkeypatch.setattr(csoai_min.Event, "otel", lambda self: 1 / 0 if self.state == "DIVERGENT" else otel(self))
+    five = fixture_answers()
+    rows = verify_answers(
+        [Unreadable(), five["UNVERIFIABLE_KEY"], five["DIVERGENT"], five["CONSISTENT"]], KEYS, Roots([])
+    )
+    assert [row["state"] for row in rows] == ["UNCHECKABLE"] * 3 + ["CONSISTENT"]
+    for row, error in zip(rows, ["RuntimeError", "MemoryError", "ZeroDivisionError"], strict=False):
+        assert f"failed with {error}".encode() in row["reason"].encode()
+
+
+def test_a_correction_in_another_batch_marks_the_event():
+    old, kept = event(), event(limits=["Another."])
+    new = event(state="DIVERGENT", supersedes={"event_id": old["event_id"], "sha256": "0" * 64})
+    first, second = forge_files([old, kept]), forge_files([new, kept])
+    answers = [bundle_of(first, old["event_id"]), None, bundle_of(second, kept["event_id"])]
+    rows = verify_answers(answers, KEYS, Roots([]))
+    assert [row.get("superseded_by") for row in rows] == [new["event_id"], None, None]
+
+
+def test_a_folder_gives_what_its_bundle_gives_and_is_read_once(monkeypatch):
+    calls = spy(monkeypatch, verifying, "verify_dir")
+    monkeypatch.chdir(FIXTURES)
+    answers = [cite(VALID_FOLDER), json.dumps(cite("batches/./1-valid/", EVENT_IDS[1])), cite(VALID_FOLDER, "sha256:0")]
+    rows = verify_answers(answers, KEYS, Roots(["batches"]))
+    assert [row["state"] for row in rows] == ["CONSISTENT", "DIVERGENT", "INVALID"]
+    assert rows[0] | {"bundle": "<bundle>"} == verify_answers([fixture_answers()["CONSISTENT"]], KEYS, Roots([]))[0]
+    assert len(calls) == 1
+
+
+def test_no_folder_is_read_outside_the_roots(tmp_path):
+    root, outside = tmp_path / "root", shutil.copytree(VALID_FOLDER, tmp_path / "root-2")
+    inside, linked = shutil.copytree(VALID_FOLDER, root / "inside"), shutil.copytree(VALID_FOLDER, root / "linked")
+    (root / "link").symlink_to(outside)
+    (linked / "events.jsonl").unlink()
+    (linked / "events.jsonl").symlink_to(outside / "events.jsonl")
+    assert words([cite(inside)], [root]) == ["VALID"]
+    assert words([cite(inside)]) == ["UNCHECKABLE"]
+    for folder in (outside, root / ".." / "root-2", root / "link", linked, tmp_path / "absent", f"{inside}\0"):
+        [row] = verify_answers([cite(folder)], KEYS, Roots([root]))
+        assert row["verification"] == "UNCHECKABLE"
+        assert "`roots`" in row["reason"]
+
+
+def test_a_missing_folder_is_no_accusation(tmp_path):
+    assert words([cite(tmp_path / "absent"), cite(tmp_path)], [tmp_path]) == ["UNCHECKABLE"] * 2
+
+
+def test_progress_counts_every_item_once(tmp_path):
+    counts = []
+    answers = [*fixture_answers().values(), None, cite(forge_batch(tmp_path, [event()]))]
+    verify_answers(answers, KEYS, Roots([tmp_path]), counts.append)
+    assert sum(counts) == len(answers)
