@@ -12,7 +12,7 @@ import csoai_min
 from csoai_extras.signing import envelope
 from csoai_min import MAX_DEPTH, MAX_SMALL, Refusal, verify_bytes
 from tests.core.strategies import json_values
-from tests.support.evidence import ABSENT, KEY, KEYS, bulk_events, event, forge_files, line_of
+from tests.support.evidence import ABSENT, BULK_KINDS, KEY, KEYS, bulk_events, event, forge_files, line_of
 
 ONE, TWO = event(), event(state="DIVERGENT")
 LINES = line_of(ONE) + line_of(TWO)
@@ -163,7 +163,7 @@ def test_the_short_cut_accepts_only_what_the_full_check_does(value, anchors, rep
     assert quick is None or quick[0] == full
 
 
-@pytest.mark.parametrize("kind", ["usual", "long", "numbers", "non-latin", "deep"])
+@pytest.mark.parametrize("kind", BULK_KINDS)
 def test_ordinary_events_take_the_short_cut(kind):
     assert all(csoai_min._identify_quickly(line_of(item)[:-1]) for item in bulk_events(11, kind))
 

@@ -16,7 +16,7 @@ KEY = load_key(KEY_FILE)
 KEYS = load_keys(DID_JSON)
 FIVE_RESULTS = ["CONSISTENT", "DIVERGENT", "UNMEASURED", "INVALID", "UNVERIFIABLE_KEY"]
 ABSENT = object()
-BULK_KINDS = ("usual", "long", "numbers", "non-latin", "deep")
+BULK_KINDS = ("usual", "long", "numbers", "non-latin", "deep", "irregular")
 
 
 def event(**changes):
@@ -105,6 +105,9 @@ def bulk_events(count, kind="usual", seed=0):
         elif kind == "deep":
             for _ in range(40):
                 observed = {"step": [observed]}
+        elif kind == "irregular":
+            names = [f"tool_{chance.randrange(10**4)}" for _ in range(chance.randrange(8))]
+            observed |= {name: chance.choice([None, [1] * chance.randrange(4), {"note": 'a "b"\n'}]) for name in names}
         yield event(
             subject={"kind": "mcp_server", "locator": f"https://s{number}.example.org/mcp", "declared_by": "registre"},
             claim={
