@@ -82,7 +82,7 @@ class EvidenceConfig(EvaluatorBaseConfig, name="csoai_evidence"):
             raise refuse_config(f"did_json: {error}") from None
 
 
-@register_evaluator(config_type=EvidenceConfig)
+@register_evaluator(config_type=EvidenceConfig)  # type: ignore[untyped-decorator]
 async def build(config: EvidenceConfig, builder: object) -> AsyncIterator[EvaluatorInfo]:
     with require_extra("nat"):
         from csoai_extras.nat.evaluator import Evaluator
@@ -94,7 +94,8 @@ async def build(config: EvidenceConfig, builder: object) -> AsyncIterator[Evalua
     if command := EvalCommand.current():
         command.checks.append(gate.final_failures if gate else list)
     evaluator = Evaluator(*config.load(), run, gate)
-    info = EvaluatorInfo(config=config, evaluate_fn=evaluator.evaluate, description=EvidenceConfig.__doc__)
+    info: Any = EvaluatorInfo(config=config, description="Verifies signed evidence and reports its state words.")
+    info.evaluate_fn = evaluator.evaluate
     if run is None:  # In a run NAT would prefer this lane, and convert every trajectory only for us to ignore it.
         info.evaluate_atif_fn = evaluator.evaluate_atif
     yield info

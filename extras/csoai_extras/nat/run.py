@@ -15,7 +15,7 @@ from csoai_extras.nat.answers import is_blank
 class Run:
     """A view of NAT's `EvaluationRun`, taken after it loads the dataset and before it starts the workflow."""
 
-    def __init__(self, run: EvaluationRun) -> None:
+    def __init__(self, run: Any) -> None:
         self._run = run
         self._before = [(item, item.output_obj, item.trajectory) for item in run.eval_input.eval_input_items]
 
