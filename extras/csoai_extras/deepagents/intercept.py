@@ -14,6 +14,7 @@ from contextlib import aclosing
 from functools import wraps
 from typing import Any
 
+from langchain.agents.middleware import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -189,7 +190,17 @@ def _aremote_stream(stream: Method) -> Method:
     return wrapper
 
 
-# A chat model, as the request leaves for the provider.
+# A request to a model: as an agent or its middleware makes it, since some models keep the tools that they are bound
+# to out of sight, and again as it leaves for the provider, since not every request comes from an agent.
+
+
+def _request(init: Method) -> Method:
+    def wrapper(self: ModelRequest[Any], **members: Any) -> None:
+        init(self, **members)
+        if (scope := current_scope()) is not None and dict in map(type, self.tools):
+            object.__setattr__(self, "tools", without_provider_tools(self.tools, scope.gates))
+
+    return wrapper
 
 
 def _screened(model: BaseChatModel, settings: dict[str, Any]) -> dict[str, Any]:
@@ -222,6 +233,7 @@ WRAPPED: list[tuple[type, str, Callable[[Method], Method]]] = [
     (RemoteGraph, "stream_events", _remote),
     (RemoteGraph, "astream", _aremote_stream),
     (RemoteGraph, "astream_events", _aremote),
+    (ModelRequest, "__init__", _request),
     *(
         (BaseChatModel, name, _model)
         for name in ("generate", "agenerate", "stream", "astream", "stream_events", "astream_events")

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
@@ -15,7 +15,6 @@ from . import intercept
 from .attempt import Attempt
 from .guard import aguard, guard
 from .scope import Scope, current_scope, state_schema_for
-from .unseen import without_provider_tools
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -40,22 +39,8 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> ToolResult:
         return await aguard(self._scope(), Attempt.first(request), lambda: handler(request))
 
-    def wrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
-        return handler(self._screened(request))
-
-    async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-    ) -> ModelResponse[Any]:
-        return await handler(self._screened(request))
-
     def _scope(self) -> Scope:
         return Scope.within(current_scope(), self.gate)
-
-    def _screened(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        tools = without_provider_tools(request.tools, self._scope().gates)
-        return request if len(tools) == len(request.tools) else request.override(tools=tools)
 
 
 def build(

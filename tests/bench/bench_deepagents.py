@@ -1,0 +1,113 @@
+"""A decision beside getvda-evaluator's, and what the gate adds to a step of a real graph."""
+
+import asyncio
+import gc
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from deepagents import create_deep_agent
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from csoai_extras.deepagents import build
+from tests.bench.harness import Figure, peer_path, side_by_side
+from tests.deepagents.support import call, delegate, scripted
+from tests.governance.support import DID_JSON, ENVIRONMENT, signed_bundle
+
+
+class Idle(AgentMiddleware):
+    """What LangChain charges for any middleware that binds the tool hooks."""
+
+    def wrap_tool_call(self, request, handler):
+        return handler(request)
+
+    async def awrap_tool_call(self, request, handler):
+        return await handler(request)
+
+
+def skill(capabilities):
+    return "".join(f"- tool_{n}\n" for n in range(capabilities - 2)) + "- task\n- lookup\n"
+
+
+def gate(capabilities=50, **options):
+    bundle = signed_bundle(skill(capabilities))
+    return build(environment=ENVIRONMENT, did_json=DID_JSON, bundle_source=lambda _: bundle, **options)
+
+
+def decisions():
+    sys.path.append(str(peer_path("getvda-evaluator")))
+    from getvda_evaluator.middleware import GovernanceMiddleware
+
+    def repeated(middleware, tool, times):
+        assert middleware.decide(tool, {}).allowed is (tool == "lookup")
+        return lambda: [middleware.decide(tool, {}).allowed for _ in range(times)]
+
+    for size in 5, 50, 500, 5000:
+        files = {"SKILL.md": skill(size)}
+        ours, peer = gate(size), GovernanceMiddleware(environment=ENVIRONMENT, bundle_source=lambda _, f=files: f)
+        for tool, word in [("lookup", "granted"), ("wipe", "refused")][: 2 if size == 50 else 1]:
+            times = 20_000 // size
+            mine, theirs = side_by_side(repeated(ours, tool, 20_000), repeated(peer, tool, times))
+            note = {50: "goal: 50x", 5000: "goal: no slower than with 50"}.get(size, "")
+            label = f"{size:,} capabilities, {word}"
+            yield Figure("a decision", label, mine / 20_000, "getvda-evaluator", theirs / times, note=note)
+
+
+def step_times(agents, mode, steps, seconds):
+    """The CPU time of a step for each agent: a model turn and the tool call that it asks for.
+
+    The agents take turns. Each is compared with the first, round by round, and the median ratio is kept.
+    """
+    rounds, deadline = [], time.monotonic() + seconds
+    with asyncio.Runner() as runner:
+        while len(rounds) < 7 or time.monotonic() < deadline:
+            times = [0.0] * len(agents)
+            for turn in range(len(agents)):
+                index = (turn + len(rounds)) % len(agents)
+                given = {"messages": [HumanMessage("go")]}, {"configurable": {"thread_id": len(rounds)}}
+                gc.collect(1)
+                start = time.process_time()
+                state = agents[index].invoke(*given) if mode == "invoke" else runner.run(agents[index].ainvoke(*given))
+                times[index] = (time.process_time() - start) / steps
+                assert state["messages"][-1].text.count("found") == steps
+            rounds.append(times)
+    base = statistics.median(times[0] for times in rounds[1:])
+    return [base * statistics.median(times[n] / times[0] for times in rounds[1:]) for n in range(len(agents))]
+
+
+def graph(factory, mode, steps, *, inside=False, order="1", escalate=False, seconds=6):
+    def lookup(order: str):
+        return "found"
+
+    async def alookup(order: str):
+        return "found"
+
+    tools = [StructuredTool.from_function(lookup, alookup, description="Finds an order.")]
+    work = [call("lookup", order=order) for _ in range(steps)]
+    model = scripted(delegate("work"), work=work) if inside else scripted(*work)
+    agents = [
+        factory(model, tools, middleware=middleware, checkpointer=InMemorySaver() if escalate else None)
+        for middleware in ([], [Idle()], [gate(escalate=escalate)])
+    ]
+    bare, idle, governed = step_times(agents, mode, steps, seconds)
+    details = [f"{steps} call{'s' * (steps > 1)}"] + ["in a subagent"] * inside + ["escalation on"] * escalate
+    details += [f"{len(order):,} characters of arguments"] * (len(order) > 1)
+    note = f"adds {governed / bare - 1:.1%} (goal: 5%); a middleware that does nothing adds {idle / bare - 1:.1%}"
+    return Figure(f"a step of `{factory.__name__}`, `{mode}`", ", ".join(details), governed, "no gate", bare, note=note)
+
+
+def run(work: Path) -> Iterator[Figure]:
+    yield from decisions()
+    for mode in "invoke", "ainvoke":
+        for steps in 1, 10, 100:
+            yield graph(create_deep_agent, mode, steps)
+        yield graph(create_deep_agent, mode, 10, inside=True)
+        yield graph(create_deep_agent, mode, 10, escalate=True)
+        yield graph(create_agent, mode, 10)
+    yield graph(create_deep_agent, "invoke", 3, order="ж" * 15_000)
