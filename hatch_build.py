@@ -1,4 +1,4 @@
-"""Ship the core's types. `py.typed` cannot mark a lone module, so the wheel holds its source again as a stub package."""
+"""Ship the core's types. `py.typed` cannot mark a lone module, so the wheel holds it again as a stub package."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

@@ -14,8 +14,8 @@ from tests.support.evidence import ROOT
 HERE = Path(__file__).parent
 BREAKS = [
     pytest.param(adapter, entry, id=f"{adapter}: {entry['name']}")
-    for adapter in ("nat", "llamastack", "deepagents")
-    for path in HERE.glob(f"breaks_{adapter}.toml")
+    for path in sorted(HERE.glob("breaks_*.toml"))
+    for adapter in [path.stem.removeprefix("breaks_")]
     for entry in tomllib.loads(path.read_text(encoding="utf-8"))["break"]
 ]
 
