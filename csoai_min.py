@@ -277,8 +277,11 @@ def parse_json(data: bytes | str, name: str = "the text") -> Any:
             raise RecursionError
     except RecursionError:
         raise Refusal(UNCHECKABLE, f"{name} nests deeper than the limit of {MAX_DEPTH} levels") from None
-    except (json.JSONDecodeError, UnicodeError, Refusal) as error:
-        raise Refusal(INVALID, f"{name} is not well-formed JSON: {error}") from error
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}" if "\n" in text else f"column {error.colno}"
+        raise Refusal(INVALID, f"{name} is not well-formed JSON at {place}: {error.msg}") from error
+    except (UnicodeError, Refusal) as error:
+        raise Refusal(INVALID, f"{name} is not well-formed JSON: {error}") from None
     except ValueError:
         raise Refusal(UNCHECKABLE, f"{name} holds an integer past Python's limit on digits") from None
     return value

@@ -127,19 +127,20 @@ def _encode_all(
 
 
 def _numbered_lines(path: str) -> Iterator[tuple[int, str]]:
-    number = found = 0
-    with open(path, "rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_SMALL + 2), b""), 1):
+    found = False
+    with open(path, encoding="utf-8", errors="surrogateescape") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_SMALL + 2), ""), 1):
             if len(line) > MAX_SMALL + 1:
                 raise InputError(f"{path} line {number} is larger than the limit of {MAX_SMALL // MIB} MiB")
             try:
-                text = line.decode().removeprefix("\ufeff").strip()
+                line.encode()
             except UnicodeError:
                 raise InputError(f"{path} line {number} is not UTF-8; save the file as UTF-8") from None
+            text = line.removeprefix("\ufeff").strip()  # On any line, since files get joined.
             if text in ("{", "[") or (text.startswith("[") and not found):
                 raise InputError(f"{path} line {number}: write each event as one JSON object on one line (JSON Lines)")
             if text:
-                found += 1
+                found = True
                 yield number, text
     if not found:
         raise InputError(f"{path} holds no events")

@@ -101,10 +101,7 @@ def test_llamastack_on_an_older_python_fails_clearly(sources, tmp_path):
         ("nat", "import csoai_extras.nat.evaluator"),
         ("llamastack", "import csoai_extras.llamastack.provider"),
         ("deepagents", "from csoai_extras.deepagents import build"),
-        (
-            "governance",
-            "from csoai_extras.governance import *; evaluate_action({'SKILL.md': '- a'}, ProposedAction('a'))",
-        ),
+        ("governance", "from csoai_extras.governance import Policy; Policy('- a')"),
     ],
 )
 def test_a_missing_extra_is_named(sources, extra, code, tmp_path):

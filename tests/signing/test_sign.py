@@ -111,7 +111,7 @@ def test_a_broken_rule_is_refused_by_line_and_nothing_is_written(changes, rule, 
         (json.dumps(event(), indent=2).encode(), "one JSON object on one line"),
         (json.dumps([event()]).encode(), "one JSON object on one line"),
         (b"x" * (MAX_SMALL + 2), "limit of 16 MiB"),
-        (b"x\n" * 99, "line 20: it is not well-formed JSON: Expecting value: line 1 column 1 (char 0)\n  the rest"),
+        (b"x\n" * 99, "line 20: it is not well-formed JSON at column 1: Expecting value\n  the rest"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -124,7 +124,8 @@ def test_unusable_input_names_the_cause(data, cause, capsys):
 def test_input_as_windows_saves_it_gives_the_same_events():
     sign(GOOD * 2, "clean")
     sign((b"\xef\xbb\xbf" + GOOD.replace(b"\n", b" \r\n\r\n")) * 2, "windows")
-    assert Path("windows/events.jsonl").read_bytes() == Path("clean/events.jsonl").read_bytes()
+    sign(GOOD.replace(b"\n", b"\r") * 2, "cr")
+    assert len({Path(name, "events.jsonl").read_bytes() for name in ("clean", "windows", "cr")}) == 1
 
 
 def test_a_batch_is_never_overwritten(capsys):
