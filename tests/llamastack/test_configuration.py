@@ -5,10 +5,10 @@ import sys
 
 import pytest
 import yaml
-from pydantic import ValidationError
 
 from csoai_extras.keys import generate_key, load_key
 from csoai_extras.llamastack.config import CsoaiConfig
+from csoai_min import InputError
 from tests.llamastack.support import BENCHMARKS, SHIPPED, Server, StartError, shipped_config, states
 from tests.support.evidence import DID_JSON, FIVE_RESULTS, event, forge_batch
 
@@ -81,11 +81,15 @@ def test_declared_benchmarks_follow_the_configuration(home):
     [
         ({"did_json": "absent.json"}, r"did_json is unusable: .*absent\.json"),
         ({"bundle_roots": ["absent"]}, "bundle_roots names .*absent, which is not a folder"),
+        ({"bundle_root": "."}, "config.bundle_root: Extra inputs"),
     ],
 )
 def test_an_unusable_setting_stops_the_start(home, settings, message):
-    with pytest.raises(StartError, match=message), Server(home, DID_JSON, shipped_config(**settings)):
+    server = Server(home, DID_JSON, shipped_config(**settings))
+    with pytest.raises(StartError, match=f"remote::csoai cannot start: {message}") as caught, server:
         pass
+    assert server.process.returncode == 1
+    assert "Traceback" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -99,8 +103,9 @@ def test_an_unusable_setting_stops_the_start(home, settings, message):
         {"job_ttl_seconds": 0},
     ],
 )
-def test_a_bad_setting_is_named(setting):
-    with pytest.raises(ValidationError, match=next(iter(setting))):
+def test_a_bad_setting_is_named(setting, monkeypatch):
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    with pytest.raises(InputError, match=next(iter(setting))):
         CsoaiConfig(did_json="did.json", **setting)
 
 

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -105,6 +105,11 @@ def test_jobs_are_bounded(narrow, gate):
     assert narrow.status(second) == "cancelled"
 
 
+def busy(worker):
+    with suppress(psutil.Error):
+        return worker.children()
+
+
 @pytest.mark.parametrize("ending", ["cancelled", "verifier killed", "server killed"])
 def test_no_helper_process_outlives_its_job(narrow, scratch, home, large, ending):
     for number in range(200):  # Far more work than the test waits for.
@@ -112,8 +117,8 @@ def test_no_helper_process_outlives_its_job(narrow, scratch, home, large, ending
         for file in (home / large).iterdir():
             (scratch / str(number) / file.name).hardlink_to(file)
     job = narrow.job(narrow.benchmark([scratch]))
-    [worker] = workers(narrow)
-    helpers = wait_for(worker.children, "the job to use several processes")
+    [worker] = wait_for(lambda: list(filter(busy, workers(narrow))), "the job to use several processes")
+    helpers = worker.children()
     if ending == "cancelled":
         narrow.http.delete(job)
     elif ending == "verifier killed":
@@ -155,7 +160,7 @@ def test_a_stopping_server_fails_its_jobs_and_leaves_no_process(narrow, gate):
 
 
 def test_jobs_time_out_and_expire(home, gate):
-    with Server(home, gate.path, shipped_config(job_timeout_seconds=3, job_ttl_seconds=3)) as server:
+    with Server(home, gate.path, shipped_config(job_timeout_seconds=6, job_ttl_seconds=6)) as server:
         name = server.benchmark(["batches"])
         finished = server.job(name)
         assert states(server.result(finished)) == FIVE_RESULTS

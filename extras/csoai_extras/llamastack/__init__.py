@@ -18,5 +18,7 @@ if TYPE_CHECKING:
 async def get_adapter_impl(config: "CsoaiConfig", deps: dict[Any, Any]) -> "CsoaiEval":
     """Llama Stack's entry point."""
     from .adapter import CsoaiEval
+    from .errors import starting
 
-    return await CsoaiEval.create(config, deps)
+    with starting():
+        return await CsoaiEval.create(config, deps)

@@ -11,7 +11,6 @@ from llama_stack_api import (
     Benchmark,
     EvaluateResponse,
     EvaluateRowsRequest,
-    GetBenchmarkRequest,
     Job,
     JobCancelRequest,
     JobResultRequest,
@@ -81,43 +80,43 @@ class CsoaiEval:
         await _call(lambda: self._jobs.store.delete_benchmark(benchmark_id))
 
     async def run_eval(self, request: RunEvalRequest) -> Job:
-        benchmark = await self._benchmark(request.benchmark_id)
+        benchmark = self._benchmark(request.benchmark_id)
         job = await _call(lambda: self._jobs.submit(request.benchmark_id, [inputs.benchmark_paths(benchmark.metadata)]))
         await self._pause(job, _GRACE_SECONDS)
         return _job(await self._record(job, request.benchmark_id))
 
     async def evaluate_rows(self, request: EvaluateRowsRequest) -> EvaluateResponse:
         """Runs as a job, within the same bounds, which is deleted once it has been answered."""
-        await self._benchmark(request.benchmark_id)
+        self._benchmark(request.benchmark_id)
         sources = await _call(lambda: inputs.row_sources(request.input_rows, self._roots()))
         job = await _call(lambda: self._jobs.submit(request.benchmark_id, sources))
         record = await self._completed(job, request.benchmark_id)
         return await _call(lambda: respond(self._jobs.store, record, lambda: self._jobs.store.delete(job)))
 
     async def job_status(self, request: JobStatusRequest) -> Job:
-        await self._benchmark(request.benchmark_id)
+        self._benchmark(request.benchmark_id)
         return _job(await self._record(request.job_id, request.benchmark_id))
 
     async def job_cancel(self, request: JobCancelRequest) -> None:
-        await self._benchmark(request.benchmark_id)
+        self._benchmark(request.benchmark_id)
         record = await self._record(request.job_id, request.benchmark_id)
         await _call(lambda: self._jobs.cancel(record.id))
 
     async def job_result(self, request: JobResultRequest) -> EvaluateResponse:
         """Waits for a job that has not ended."""
-        await self._benchmark(request.benchmark_id)
+        self._benchmark(request.benchmark_id)
         record = await self._completed(request.job_id, request.benchmark_id)
         return await _call(lambda: respond(self._jobs.store, record))
 
     def _roots(self) -> Roots:
         return Roots(self._config.bundle_roots)
 
-    async def _benchmark(self, name: str) -> Benchmark:
-        """Also the access check: the stack routes a job request without asking whether the caller may read it."""
-        try:
-            return await self._table.get_benchmark(GetBenchmarkRequest(benchmark_id=name))
-        except ValueError:
-            raise HttpError(HTTPStatus.NOT_FOUND, f"benchmark {name!r} was not found") from None
+    def _benchmark(self, name: str) -> Benchmark:
+        """Also the access check, so every request begins here."""
+        benchmark = benchmarks.routed(self._table, name)
+        if benchmark is None:
+            raise HttpError(HTTPStatus.NOT_FOUND, f"benchmark {name!r} was not found")
+        return benchmark
 
     async def _record(self, job: str, benchmark: str) -> Record:
         record = await _call(lambda: self._jobs.get(job, benchmark))

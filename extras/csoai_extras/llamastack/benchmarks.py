@@ -7,7 +7,10 @@ import json
 from typing import Any
 
 import psycopg2
+from llama_stack.core.access_control.access_control import is_action_allowed
+from llama_stack.core.access_control.datatypes import Action
 from llama_stack.core.datatypes import BenchmarkWithOwner, StackConfig
+from llama_stack.core.request_headers import get_authenticated_user
 from llama_stack.core.storage.kvstore import kvstore_impl
 from llama_stack.core.store.registry import DiskDistributionRegistry
 
@@ -39,6 +42,16 @@ def share(table: Any) -> None:
     table.get_provider_impl = get_provider_impl
 
 
+def routed(table: Any, name: str) -> BenchmarkWithOwner | None:
+    """The benchmark that was read to route this request, or None if the caller may not read it.
+
+    The stack routes a job request without asking that.
+    """
+    benchmark = table.dist_registry.get_cached("benchmark", name)
+    allowed = benchmark and is_action_allowed(table.policy, Action.READ, benchmark, get_authenticated_user())
+    return benchmark if allowed else None
+
+
 async def apply_declared(stack: StackConfig, roots: Roots) -> set[str]:
     """Bring the stored benchmarks into line with `registered_resources`. Return the ids whose jobs must go.
 
@@ -52,6 +65,7 @@ async def apply_declared(stack: StackConfig, roots: Roots) -> set[str]:
         except HttpError as error:
             raise InputError(f"registered_resources, benchmark {name!r}: {error}") from None
 
+    assert stack.storage.stores.metadata  # The stack has already refused to start without it.
     store = await kvstore_impl(stack.storage.stores.metadata)
     registry = DiskDistributionRegistry(store)
     taken_over = set()  # A declared benchmark is open to every caller. The jobs of one that had an owner were not.
@@ -72,7 +86,7 @@ async def apply_declared(stack: StackConfig, roots: Roots) -> set[str]:
     return removed | taken_over
 
 
-class _Uncached(DiskDistributionRegistry):  # type: ignore[misc]
+class _Uncached(DiskDistributionRegistry):
     """Always reads the database. `get_cached`, which cannot wait for it, answers with what was last read."""
 
     def __init__(self, kvstore: Any) -> None:

@@ -14,7 +14,7 @@ _PATIENCE = 10  # Seconds to wait for a lock, a connection or a silent server.
 def open_database(storage: StorageConfig) -> Engine:
     """Where benchmarks are in Redis or MongoDB, jobs go to the SQL database that every stack has for conversations."""
     for store in filter(None, [storage.stores.metadata, storage.stores.conversations]):
-        backend = storage.backends[store.backend]
+        backend: Any = storage.backends[store.backend]
         if backend.type.endswith("_postgres"):
             return _postgres(backend)
         if backend.type.endswith("_sqlite") and not backend.db_path.startswith((":memory:", "file:")):

@@ -125,10 +125,7 @@ class Jobs:
             log.exception("job %s failed", job)
             self._fail(job, f"the server met an error ({type(error).__name__}); its log has the details")
         finally:
-            try:
-                self._release(run)
-            finally:
-                self._forget(job)
+            self._release(job, run)
 
     def _hire(self, run: _Run) -> Worker | None:
         with self._lock:
@@ -140,16 +137,18 @@ class Jobs:
             run.deadline = time.monotonic() + self._config.job_timeout_seconds
             return run.worker
 
-    def _release(self, run: _Run) -> None:
+    def _release(self, job: str, run: _Run) -> None:
         with self._lock:
             worker, run.worker = run.worker, None
-        if worker is None:
-            return
-        if run.stopped or not worker.alive:
+            if worker and worker.alive and not run.stopped:
+                self._idle.append(worker)
+                worker = None
+        self._forget(job)
+        if worker:
             worker.close()
-            worker = Worker()  # Started now, so that the next job does not wait for Python to load.
-        with self._lock:
-            self._idle.append(worker)
+            with self._lock:
+                if not self._idle and not self._closed.is_set():
+                    self._idle.append(Worker())  # Started now, so that the next job does not wait for Python to load.
 
     def _forget(self, job: str) -> None:
         with self._lock:

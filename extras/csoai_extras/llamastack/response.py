@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import cast
 
 from llama_stack_api import EvaluateResponse
 from starlette.responses import Response, StreamingResponse
@@ -14,11 +14,11 @@ from .worker import PIECE_BYTES
 SCORING_FUNCTION = "csoai::state"
 
 
-def respond(store: JobStore, record: Record, afterwards: Callable[[], None] = lambda: None) -> Any:
+def respond(store: JobStore, record: Record, afterwards: Callable[[], None] = lambda: None) -> EvaluateResponse:
     """Blocks. The rows appear twice, as `generations` and as `score_rows`.
 
-    Over HTTP they go from the store to the socket as they are. Building the model for a large result would take
-    more time and memory than verifying it did, and would stall every other request meanwhile.
+    Over HTTP they go from the store to the socket as they are, in a Response that the stack's route passes on.
+    Building the model for a large result would take more time and memory, and would stall every other request.
     """
     before = b'{"generations":['
     between = f'],"scores":{{"{SCORING_FUNCTION}":{{"score_rows":['.encode()
@@ -30,7 +30,9 @@ def respond(store: JobStore, record: Record, afterwards: Callable[[], None] = la
         rows = b"".join(store.pieces(record))
         afterwards()
         body = b"".join([before, rows, between, rows, after])
-        return EvaluateResponse(**json.loads(body)) if in_process else Response(body, media_type="application/json")
+        if in_process:
+            return EvaluateResponse(**json.loads(body))
+        return cast(EvaluateResponse, Response(body, media_type="application/json"))
 
     def stream() -> Iterator[bytes]:
         yield before
@@ -42,4 +44,5 @@ def respond(store: JobStore, record: Record, afterwards: Callable[[], None] = la
 
     # With the length declared, a client notices a result that breaks off.
     length = len(before) + len(between) + len(after) + 2 * size
-    return StreamingResponse(stream(), headers={"content-length": str(length)}, media_type="application/json")
+    response = StreamingResponse(stream(), headers={"content-length": str(length)}, media_type="application/json")
+    return cast(EvaluateResponse, response)

@@ -164,6 +164,6 @@ class JobStore:
         with self._engine.begin() as connection:
             return connection.execute(sql.text(statement), values).rowcount
 
-    def _read(self, statement: str, **values: Any) -> list[sql.Row[Any]]:
+    def _read(self, statement: str, **values: Any) -> list[Any]:
         with self._engine.connect() as connection:
             return list(connection.execute(sql.text(statement), values))

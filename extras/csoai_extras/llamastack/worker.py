@@ -15,14 +15,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
+from operator import itemgetter
 from typing import IO, Any, NamedTuple, cast
+
+import orjson
 
 import csoai_min
 from csoai_extras.roots import Roots
 
 PIECE_BYTES = 1 << 20
-_ROWS_AT_ONCE = 2000
-_RETIRE_BYTES = 16 << 20  # A child that has read this much in one task exits, which gives its memory back.
+_ROWS_AT_ONCE = 2500
+_RETIRE_BYTES = 16 << 20  # A child that has read this much in one task is replaced, which gives its memory back.
 
 
 class Inline(NamedTuple):
@@ -66,7 +69,7 @@ class Worker:
         return not self._killed and self._process.poll() is None
 
     def run(self, task: Task, keep: Callable[[bytes], None]) -> dict[str, dict[str, int]]:
-        """Pass each piece of the rows to `keep`, and return the counts. Joined, the pieces are a JSON array's inside."""
+        """Pass `keep` each piece of the rows, which are comma-separated JSON objects. Return the counts."""
         try:
             _send(task, self._tasks)
             while isinstance(answer := pickle.load(self._answers), bytes):
@@ -106,12 +109,13 @@ def serve() -> None:
     server = os.getppid()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            _send(_perform(pickle.load(sys.stdin.buffer), server), sys.stdout.buffer)
+            for answer in _answers(pickle.load(sys.stdin.buffer), server):
+                _send(answer, sys.stdout.buffer)
             gc.collect()
     os._exit(0)  # There is nobody to flush to.
 
 
-def _perform(task: Task, server: int) -> Done:
+def _answers(task: Task, server: int) -> Iterator[bytes | Done]:
     read = sum(len(str(source.bundle)) for source in task.sources if isinstance(source, Inline))
 
     def progress(n_bytes: int) -> None:
@@ -123,21 +127,27 @@ def _perform(task: Task, server: int) -> Done:
     try:
         keys = csoai_min.load_keys(*task.did_json)  # Read for each task, so that a revocation needs no restart.
     except csoai_min.InputError as error:
-        return Done({}, f"did_json is unusable: {error}", retired=False)
-    results = csoai_min.link_corrections(list(_verify(task, keys, progress)))
+        yield Done({}, f"did_json is unusable: {error}", retired=False)
+        return
+    results = csoai_min.link_corrections(_verify(task, keys, progress))
 
     states: Counter[str] = Counter()
-    rows = chain.from_iterable(result.rows() for result in results)
+    rows = chain.from_iterable(map(csoai_min.Result.rows, results))
     comma = b""
     while some := list(islice(rows, _ROWS_AT_ONCE)):
-        states.update([row["state"] for row in some if row["state"] is not None])
-        text = comma + json.dumps(some, separators=(",", ":"), allow_nan=False).encode()[1:-1]
-        for start in range(0, len(text), PIECE_BYTES):
-            _send(text[start : start + PIECE_BYTES], sys.stdout.buffer)
+        states.update(filter(None, map(itemgetter("state"), some)))
+        text = comma + _json(some)[1:-1]
+        yield from (text[start : start + PIECE_BYTES] for start in range(0, len(text), PIECE_BYTES))
         comma = b","
-    verifications = Counter(result.verification for result in results)
-    counts = {"state_counts": dict(states), "verification_counts": dict(verifications)}
-    return Done(counts, None, retired=read > _RETIRE_BYTES)
+    verifications: Counter[str] = Counter(result.verification for result in results)
+    yield Done({"state_counts": states, "verification_counts": verifications}, None, retired=read > _RETIRE_BYTES)
+
+
+def _json(rows: list[dict[str, Any]]) -> bytes:
+    try:
+        return orjson.dumps(rows)
+    except orjson.JSONEncodeError:  # It takes no integer past 64 bits, and no file name that is not UTF-8.
+        return json.dumps(rows, separators=(",", ":")).encode()
 
 
 def _verify(task: Task, keys: csoai_min.Keys, progress: Callable[[int], None]) -> Iterator[csoai_min.Result]:
