@@ -151,15 +151,14 @@ def test_a_graph_resumed_by_a_new_gate_and_sealer_seals_no_call_twice(tmp_path, 
     assert sorted(tool for tool, _, _ in conduct(tmp_path)) == ["clock", "lookup", "refund", "task"]
 
 
-def test_a_call_retried_after_its_tool_failed_is_one_decision_and_the_same_call_in_a_new_turn_is_another(tmp_path):
-    saver = InMemorySaver()
-    model = scripted(call("lookup", call_id="same"), call("lookup", call_id="same"))
+def test_a_call_that_runs_again_after_its_process_failed_is_sealed_once(tmp_path):
+    saver, ran, model = InMemorySaver(), [], scripted(call("lookup"), call("lookup"))
     with BatchSealer(tmp_path, key=KEY) as sealer, pytest.raises(ZeroDivisionError):
         run(agent_for(model, sealer, lambda name: 1 / 0, saver))
-    ran = []
+    assert len(conduct(tmp_path)) == 1
     with BatchSealer(tmp_path, key=KEY) as sealer:
         run(agent_for(model, sealer, ran.append, saver), given=None)
-    assert len(ran) == len(conduct(tmp_path)) >= 1
+    assert len(ran) == len(conduct(tmp_path)) == 2
 
 
 def test_an_agent_seals_to_a_trail_and_to_witness_at_once(tmp_path):

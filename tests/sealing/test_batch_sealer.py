@@ -8,6 +8,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from csoai_extras.keys import SigningKey, generate_key
 from csoai_extras.sealing import BatchSealer, Sealers, audit, disk, journal
@@ -200,6 +202,31 @@ def test_an_edited_journal_line_is_never_signed_and_shows_as_a_gap(tmp_path):
     assert events(tmp_path)[-1]["observed"]["lost"] == 1
     assert findings(tmp_path) == ["gap"]
     assert [b"forged" in path.read_bytes() for path in segment.parent.glob("*.damaged")] == [True]
+
+
+@pytest.fixture(scope="module")
+def journalled(tmp_path_factory):
+    return leave_unsealed(tmp_path_factory.mktemp("journalled")).read_bytes()
+
+
+@settings(max_examples=60)
+@given(st.data(), st.binary(min_size=1, max_size=40) | st.just(b"\n") | st.just(bytes(1500)))
+def test_whatever_damages_the_entries_each_is_sealed_as_it_was_or_leaves_a_gap(
+    tmp_path_factory, journalled, data, harm
+):
+    at = data.draw(st.integers(journalled.index(b"\n") + 1, len(journalled) - len(harm) - 1))
+    harmed = journalled[:at] + harm + journalled[at + len(harm) :]
+    (folder := tmp_path_factory.mktemp("harmed") / "journal").mkdir()
+    (folder / "open.log").write_bytes(harmed)
+    BatchSealer(folder.parent, key=KEY).close()
+    whole = [str(n) for n, line in enumerate(journalled.splitlines()[1:]) if line in harmed.split(b"\n")]
+    assert (call_ids(folder.parent), findings(folder.parent)) == (whole, ["gap"] * (harmed != journalled))
+
+
+def test_a_call_that_cannot_be_understood_raises_and_leaves_a_gap(tmp_path):
+    with BatchSealer(tmp_path, key=KEY) as sealer, pytest.raises(AttributeError):
+        sealer("lookup", None, {})
+    assert (sealer.lost, findings(tmp_path)) == (1, ["gap"])
 
 
 def test_a_damaged_header_loses_no_entry(tmp_path):

@@ -19,8 +19,11 @@ class Digester:
 
     def digest(self, salt: str, arguments: object) -> str:
         """The salt keeps equal arguments from showing as equal, to a reader who can also prompt the agent."""
+        return self.of_text(f"{len(salt)}:{salt}{spell(arguments)}")
+
+    def of_text(self, text: str) -> str:
         digest = self._keyed.copy()
-        digest.update(f"{len(salt)}:{salt}{spell(arguments)}".encode(errors="surrogatepass"))
+        digest.update(text.encode(errors="surrogatepass"))
         return digest.hexdigest()
 
 

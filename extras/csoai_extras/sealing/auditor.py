@@ -1,6 +1,7 @@
 """Audit a trail: the core verifies each batch, and this checks that together they are one unbroken chain."""
 
 import os
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -101,6 +102,8 @@ def audit(
         if error.filename is None:  # From `write`.
             raise
         return Audit([Finding("unverified", UNCHECKABLE, f"cannot read {error.filename}: {error.strerror}")])
+    except sqlite3.Error as error:
+        return Audit([Finding("unverified", UNCHECKABLE, f"cannot keep a temporary list of the batches: {error}")])
     chain.audit.findings += unread
     if not chain.audit.batches and not chain.audit.findings:
         chain.audit.findings.append(Finding("unverified", UNCHECKABLE, f"{directory} holds no batch"))

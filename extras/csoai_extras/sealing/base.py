@@ -46,17 +46,20 @@ class JournalledSealer(ABC):
         self._reading = disk.FileLock(journal.folder / "read.lock")  # Held by whoever passes entries on.
         self._closed = self._stopped = False
         self._reset_thread()
-        _sealers.add(self)
+        with _forking:
+            _sealers.add(self)
         self._check_folder()
 
     def __call__(self, tool_name: str, decision: Decision, args: Any) -> None:
         """Record a decision, and return once it is durable. If the disk refuses it, log and count that instead."""
-        entry = self._recorder.decision(tool_name, decision, args)
         try:
-            self._append(entry)
+            self._append(self._recorder.decision(tool_name, decision, args))
         except (OSError, InputError) as error:
             self._gaps.add()
             log.error("the decision on %s was not recorded, and stands: %s", printable(clip(tool_name, 80)), error)
+        except Exception:  # A fault in the caller's code or in ours. The tool may run all the same.
+            self._gaps.add()
+            raise
         else:
             if self._gaps.open:
                 with self._logging_errors():
@@ -209,24 +212,28 @@ class Sealers:
 
 
 _sealers: weakref.WeakSet[JournalledSealer] = weakref.WeakSet()
-_forking = threading.local()
+_forking = threading.Lock()
+_held: list[JournalledSealer] = []
 
 
 def _before_fork() -> None:
     """Wait until no thread is inside a journal, so that the child inherits no half-done SQLite transaction."""
-    _forking.sealers = sorted(_sealers, key=id)
-    for sealer in _forking.sealers:
+    _forking.acquire()
+    for sealer in list(_sealers):
         sealer._journal.lock.threads.acquire()
+        _held.append(sealer)
 
 
 def _after_fork_in_parent() -> None:
-    for sealer in vars(_forking).pop("sealers"):
-        sealer._journal.lock.threads.release()
+    while _held:
+        _held.pop()._journal.lock.threads.release()
+    _forking.release()
 
 
 def _after_fork_in_child() -> None:
-    for sealer in vars(_forking).pop("sealers"):
-        sealer._after_fork()
+    while _held:
+        _held.pop()._after_fork()
+    _forking.release()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

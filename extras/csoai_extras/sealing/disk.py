@@ -81,6 +81,8 @@ class FileLock:
         if descriptor is not None:
             os.close(descriptor)
 
+    __del__ = close
+
     def after_fork(self) -> None:
         """In a child: an inherited descriptor shares its lock with the parent, so it would exclude nobody."""
         self.close()

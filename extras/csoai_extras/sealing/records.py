@@ -99,7 +99,7 @@ class Recorder:
         facts = _facts(clip(tool_name, _MAX_NAME), decision)
         if isinstance(decision, Ruling) and decision.call_id:
             # Keyed too: the gate makes its id from the arguments and a task's name, which tracing may reveal.
-            decision_id = self._digester.digest(decision.decision_id, None)[:32]
+            decision_id = self._digester.of_text(f"id {decision.decision_id}")[:32]
         else:  # Nothing tells a repeat of such a call from a new one, so each counts as new.
             decision_id = os.urandom(16).hex()
         digest = self._digester.digest(f"{decision_id} {facts.tool}", arguments)

@@ -90,9 +90,9 @@ def read_header(line: bytes, path: Path) -> Header:
     try:
         header = json.loads(line)
         schema = header["schema"]
-        if schema == SCHEMA and _ID.fullmatch(header["id"]):
+        if schema == SCHEMA and _ID.fullmatch(header["id"]) and 0 <= header["opened"] < 1e10:
             return Header(header["id"], str(header["owner"]), float(header["opened"]))
-    except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         schema = SCHEMA
     if schema != SCHEMA and str(schema).startswith("csoai-min.journal/"):
         raise InputError(f"{path} has the format {schema!r:.60}, and this release reads only {SCHEMA!r}")
