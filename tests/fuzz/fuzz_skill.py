@@ -1,6 +1,7 @@
 """SKILL.md: no text raises, and no grant is one that the text does not hold."""
 
 from csoai_extras.governance import Policy, ProposedAction
+from csoai_extras.governance.skill import read_skill  # A policy imports it too late to be instrumented.
 from tests.governance.test_skill_kinds import CASES
 
 SEEDS = [text.encode(errors="replace") for text, _ in CASES]
@@ -22,11 +23,11 @@ def check(data):
         assert policy.decide(ProposedAction(name, True)).allowed
     if not skill.grants:
         return
-    assert Policy("\ufeff" + text.replace("\n", "\r\n")).skill == skill
+    assert read_skill("\ufeff" + text.replace("\n", "\r\n")) == skill
 
     # A section that forbids a capability removes it and adds none, unless an open fence or element swallows it.
     granted = {grant.capability for grant in skill.grants}
     name = skill.grants[0].capability
-    after = {grant.capability for grant in Policy(f"{text}\n\n# Forbidden\n\n- `{name}`\n- canary\n").skill.grants}
+    after = {grant.capability for grant in read_skill(f"{text}\n\n# Forbidden\n\n- `{name}`\n- canary\n").grants}
     assert after <= granted
     assert name not in after or any(mark in text for mark in ("```", "~~~", "<"))

@@ -90,6 +90,8 @@ ANCHORS_AND_REPEATS = [
     (front("<<: {permitted_tools: [wipe]}", "permitted_tools: [lookup]"), "lookup"),
     (front("permitted_tools: &t [lookup, wipe]", "forbidden_tools: *t"), ""),
     (front("permitted_tools: [lookup, &w wipe]", "forbidden_tools: [*w]"), "lookup"),
+    (front("permitted_tools: &t [wipe]", "verboten: *t"), AMBIGUOUS),
+    (front("forbidden: [&w wipe]", "permitted_tools: [lookup, *w]"), "lookup"),
     (front("conditions: &c [small]", BOTH), AMBIGUOUS),
     (front("permitted_tools: *missing"), AMBIGUOUS),
     (front("permitted_tools: &self [*self]"), AMBIGUOUS),
@@ -243,6 +245,7 @@ CONDITIONS = [
         )
     ),
     ("## Tools\n1. refund\n  - small\n2. lookup", "refund? lookup"),
+    (front(BOTH, body="- refund: pays back\n - small"), "lookup refund?"),
     ("- refund\n<!-- why -->\n  - small", "refund?"),
     ("- refund\n  - small\n- refund", "refund?"),
     ("- refund\n## Allowed\n- refund\n  - small", "refund?"),

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 from ..grants import Condition
 from . import words
@@ -36,7 +37,7 @@ def read_list(items: list[Block], ledger: Ledger) -> tuple[list[str], list[Block
             names.append(name)
             _declare(name, first, rest, ledger)
         elif ledger.form is not None and _REMARK.match(text):  # The frontmatter grants, so this only documents.
-            read_block(item, Context(), ledger)
+            read_block(replace(item, children=[first, *rest]), Context(), ledger)
             ledger.pass_over(item.line, text, f"only `{ledger.form}` grants in this file")
         elif str(item):
             _refuse(item, text, ledger)

@@ -103,9 +103,9 @@ _NEGATIVE = _any_of(
 )
 _LIMITING = _any_of(
     r"""(?<!read[-\s])only if when whenever unless until while provided except without before after once
-    must(?!\s(?:not|never)\b) requires? required requiring needs? approvals? confirm\w* consent permission sign-?off subject_to up_to
-    at_most under over less_than more_than exceed\w* within during max maximum limits? limited
-    capped restricted conditional"""
+    must(?!\s(?:not|never)\b) requires? required requiring needs? approvals? confirm\w* consent permission sign-?off
+    subject_to up_to at_most under over less_than more_than exceed\w* within during max maximum limits? limited capped
+    restricted conditional"""
 )
 # A word joined to others, as in `no_reply` or `if-match`, is part of a name.
 FORBIDS = re.compile(rf"(?<![\w-])_*{_NEGATIVE}_*(?![\w-])|[❌🚫⛔✗✘]|~~", re.IGNORECASE)
