@@ -37,6 +37,8 @@ class Attempt:
     """No middleware stands between here and the tool."""
     read_args: Args | None = None
     """The arguments that conditions were checked on, if any were."""
+    call_ids: tuple[str, ...] = ()
+    """Its id at each gate, and those that it had before middleware changed it."""
     fingerprint: bytes = field(init=False)
 
     def __post_init__(self) -> None:
@@ -100,18 +102,20 @@ def _as_received(tool: BaseTool | None, args: Args) -> Args:
     """The arguments after the tool's schema has converted them and filled in defaults, as JSON values."""
     if tool is None or not isinstance(full := tool.args_schema, type):
         return args  # LangChain passes these on as they are.
-    shown: Any = tool.tool_call_schema
+    shown: Any = tool.tool_call_schema  # It lacks the fields that LangGraph injects, and also the validators.
     try:
         if issubclass(full, pydantic.v1.BaseModel):
-            return dict(
-                json.loads((full if full.__fields__.keys() == shown.__fields__.keys() else shown)(**args).json())
-            )
-        schema = _without(full, frozenset(full.model_fields.keys() - shown.model_fields.keys()))
-        return schema.model_validate(args).model_dump(mode="json", include=set(shown.model_fields), fallback=repr)
+            old = full if full.__fields__.keys() == shown.__fields__.keys() else shown
+            return dict(json.loads(old.parse_obj(args).json()))
+        injected = frozenset(full.model_fields.keys() - shown.model_fields.keys())
+        parsed = _without(full, injected).model_validate({key: args[key] for key in args if key not in injected})
+        return parsed.model_dump(mode="json", exclude=set(injected), fallback=repr)
     except (pydantic.ValidationError, pydantic.v1.ValidationError) as error:
         # The names of the fields, but not their values: the reason is sealed.
         fields = sorted({str(problem["loc"][0]) for problem in error.errors() if problem["loc"]})
         raise ValueError(f"the arguments do not fit the tool's schema ({', '.join(fields)})") from None
+    except Exception as error:
+        raise ValueError(f"the tool's schema raised {type(error).__name__}") from error
 
 
 @lru_cache(maxsize=1024)

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from langchain_core.messages import ToolMessage
@@ -11,7 +11,7 @@ from csoai_extras.governance.gate import Call, Gate
 from csoai_extras.governance.ruling import Ruling
 
 from .attempt import Attempt
-from .review import reviewer_for
+from .review import Interrupts, may_review
 from .scope import BY_TASK, IN_FORCE, Scope, task_of
 
 T = TypeVar("T")
@@ -70,24 +70,29 @@ async def aguard(scope: Scope, attempt: Attempt, proceed: Callable[[], Awaitable
 def _calls(scope: Scope, attempt: Attempt) -> list[tuple[Gate, Call]]:
     """What to ask of each gate: nothing, if they have cleared this very call further out."""
     cleared_in, cleared = IN_FORCE.get()
-    if not scope.gates or (cleared_in is scope and cleared and not cleared.final and cleared.covers(attempt)):
+    if cleared_in is scope and cleared is not None and not cleared.final:
+        attempt.call_ids = cleared.call_ids
+        if cleared.covers(attempt):
+            return []
+    if not scope.gates:
         return []
     if task := task_of(attempt.config):
         BY_TASK[task] = scope
     calls = []
-    for gate, call_id in zip(scope.gates, _call_ids(scope, task, attempt), strict=False):
-        reviewer = reviewer_for(attempt, call_id, scope, asking=gate.escalate)
+    for depth, gate in enumerate(scope.gates):
+        reviewed = bool(task) and may_review(attempt.config, asking=gate.escalate)
+        call_id = _call_id(scope, f"{task} {depth}", attempt) if task and (gate.seals or reviewed) else ""
+        attempt.call_ids += (call_id,)
+        reviewer = Interrupts(attempt, call_id, scope.answered) if reviewed else None
         call = Call(attempt.name, attempt.args, call_id, attempt.tool_call_id, attempt.parse, attempt.unseen, reviewer)
         calls.append((gate, call))
     return calls
 
 
-def _call_ids(scope: Scope, task: str, attempt: Attempt) -> Iterator[str]:
-    """Ids that come out the same when a task is resumed. A task's name is random, so they hide the arguments."""
-    if not task:
-        return itertools.repeat("")
-    digest = hashlib.sha256(task.encode() + b"\0" + attempt.fingerprint).digest()[:16]
-    return (f"{digest.hex()}{repeat}" for repeat in scope.repeats.setdefault(digest, itertools.count()))
+def _call_id(scope: Scope, place: str, attempt: Attempt) -> str:
+    """An id that comes out the same when a task is resumed. A task's name is random, so it hides the arguments."""
+    digest = hashlib.sha256(place.encode() + b"\0" + attempt.fingerprint).hexdigest()[:32]
+    return f"{digest}{next(scope.repeats.setdefault(digest, itertools.count()))}"
 
 
 def _tell_model(attempt: Attempt, denial: GovernanceDenied) -> ToolMessage:

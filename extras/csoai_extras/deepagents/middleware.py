@@ -1,9 +1,10 @@
 """The middleware: it ties a gate to an agent, and meets each of that agent's calls first."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
+from langchain.agents.middleware.types import TracePolicy, omit_payload
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
@@ -22,6 +23,8 @@ ToolResult = ToolMessage | Command[Any]
 class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
     """Governs every tool call made while its agent runs. Make one with `build`."""
 
+    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
+
     def __init__(self, gate: Gate) -> None:
         intercept.install()
         self.gate = gate
@@ -34,10 +37,11 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]) -> ToolResult:
         return guard(self._scope(), Attempt.first(request), lambda: handler(request))
 
-    async def awrap_tool_call(
+    def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
-    ) -> ToolResult:
-        return await aguard(self._scope(), Attempt.first(request), lambda: handler(request))
+    ) -> Coroutine[Any, Any, ToolResult]:
+        # Not `async def`: LangChain would add a task and two trips to a thread for tracing, even with tracing off.
+        return aguard(self._scope(), Attempt.first(request), lambda: handler(request))
 
     def _scope(self) -> Scope:
         return Scope.within(current_scope(), self.gate)

@@ -24,7 +24,6 @@ from csoai_extras.governance.gate import Answer, Args
 from csoai_extras.governance.ruling import Ruling
 
 from .attempt import Attempt
-from .scope import Scope
 
 SCRATCHPAD, SEND, CHECKPOINTER, RESUME = "__pregel_scratchpad", "__pregel_send", "__pregel_checkpointer", "__resume__"
 
@@ -43,21 +42,19 @@ class ReviewResponse(TypedDict):
     decisions: Annotated[list[ReviewDecision], Field(min_length=1, max_length=1)]
 
 
-def reviewer_for(attempt: Attempt, call_id: str, scope: Scope, *, asking: bool) -> "Interrupts | None":
-    """A reviewer if the run can be resumed, and we may ask or may have asked before."""
-    config = attempt.config or {}
-    task = config.get("configurable", {})
-    if call_id and task.get(CHECKPOINTER) and (asking or task[SCRATCHPAD].resume):
-        return Interrupts(attempt.name, call_id, config, scope.answered)
-    return None
+def may_review(config: RunnableConfig | None, *, asking: bool) -> bool:
+    """Whether this is a graph task that can be resumed, and we may ask or may have asked before."""
+    task = (config or {}).get("configurable", {})
+    return bool(task.get(CHECKPOINTER) and SCRATCHPAD in task and (asking or task[SCRATCHPAD].resume))
 
 
 class Interrupts:
     """The questions about one call."""
 
-    def __init__(self, tool: str, call_id: str, config: RunnableConfig, answered: bool) -> None:
-        self._tool, self._call_id, self._config, self._answered = tool, call_id, config, answered
-        self._pad = config["configurable"][SCRATCHPAD]
+    def __init__(self, attempt: Attempt, call_id: str, answered: bool) -> None:
+        self._attempt, self._call_id, self._answered = attempt, call_id, answered
+        self._config: RunnableConfig = attempt.config or {}
+        self._pad = self._config["configurable"][SCRATCHPAD]
         self._entries: list[Any] = self._pad.resume
 
     def answers(self) -> list[Answer]:
@@ -67,16 +64,17 @@ class Interrupts:
                 self._pad.interrupt_counter()  # Step over our entries, so that the tool's own questions find theirs.
             return [self._answer(at) for at in asked]
 
-    def ask(self, ruling: Ruling, args: Args) -> Answer:
+    def ask(self, ruling: Ruling, args: Args) -> Answer | None:
         conditions = "\n".join(f"- {condition}" for condition in ruling.required_conditions)
         description = f'Governance grants "{ruling.capability}" only on these conditions:\n{conditions}'
         request: HITLRequest = {
-            "action_requests": [{"name": self._tool, "args": args, "description": description}],
-            "review_configs": [{"action_name": self._tool, "allowed_decisions": ["approve", "reject"]}],
+            "action_requests": [{"name": self._attempt.name, "args": args, "description": description}],
+            "review_configs": [{"action_name": self._attempt.name, "allowed_decisions": ["approve", "reject"]}],
         }
         with _lock:
-            if questions := self._questions():
-                self._answer(questions[-1])  # A task has one open question at a time. If that is another call's, wait.
+            questions = self._questions()
+            if any(self._entries[at]["call_id"] not in self._attempt.call_ids for at in questions):
+                return None  # Pausing again would replay the other call, which would run twice on one approval.
             # Drop answers that nothing has read yet. They belong to a later question, which will be put again.
             del self._entries[max(self._pad.interrupt_counter(), questions[-1] + 2 if questions else 0) :]
             self._entries.append(

@@ -30,7 +30,7 @@ class Scope:
     gates: tuple[Gate, ...]
     answered: bool = False
     """The run was started by an answer that names no question, as in `Command(resume={"decisions": ...})`."""
-    repeats: dict[bytes, Iterator[int]] = field(default_factory=dict)
+    repeats: dict[str, Iterator[int]] = field(default_factory=dict)
     """Numbers the calls that are alike in every other way."""
 
     @staticmethod
@@ -72,8 +72,9 @@ def state_schema_for(gate: Gate) -> Any:
 def scope_of_graph(graph: Pregel[Any, Any, Any, Any], given: object, config: RunnableConfig | None) -> Scope | None:
     """The scope for a graph that is about to start: its caller's, and its own gate if it has one."""
     outer, mark = current_scope(config), graph.channels.get(_CHANNEL)
-    if outer is None and isinstance(given, Command) and _names_no_question(given.resume):
-        outer = Scope((), answered=True)  # Noted for any graph, since a governed agent may be one of its nodes.
+    if isinstance(given, Command) and _names_no_question(given.resume):
+        # Noted for any graph, since a governed agent may be one of its nodes.
+        outer = Scope(outer.gates if outer else (), answered=True)
     return Scope.within(outer, mark.gate) if isinstance(mark, _Mark) else outer
 
 

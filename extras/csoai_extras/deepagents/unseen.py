@@ -19,6 +19,7 @@ REMOTE_TOOLS = frozenset({"start_async_task", "update_async_task"})
 
 # Model settings that switch on a provider's tools without naming them in `tools`.
 PROVIDER_SETTINGS = ("mcp_servers", "web_search_options", "search_parameters")
+_SETTINGS = frozenset({*PROVIDER_SETTINGS, "tools", "model_kwargs", "extra_body"})
 
 # We list the shapes whose calls come back to the agent. Any other shape is taken to run at the provider.
 _LOCAL_TYPES = re.compile(r"function|custom|object|(bash|computer|memory|text_editor)_\d{8}")
@@ -31,10 +32,9 @@ def without_provider_tools(tools: Iterable[T], gates: Sequence[Gate]) -> list[T]
     """The tools that may be offered to a model: local ones, and those that every gate exempts by name."""
     kept = []
     for tool in tools:
-        refused = refusals(provider_names(tool), gates)
-        for name, _ in refused:
-            _warn_once(name)
-        if not refused:
+        if (names := provider_names(tool)) and (refused := refusals(names, gates)):
+            _warn_once(refused[0][0])
+        else:
             kept.append(tool)
     return kept
 
@@ -61,13 +61,17 @@ def provider_names(tool: Any) -> list[str]:
 
 def provider_settings(model: Any, call_settings: Mapping[str, Any]) -> list[str]:
     """The names of provider-side tools that a model would get by some other way than its bound `tools`."""
-    own = vars(model)
-    places = [own, call_settings]
-    places += [place[key] for place in places for key in ("model_kwargs", "extra_body") if place.get(key)]
-    names = [setting for place in places for setting in PROVIDER_SETTINGS if place.get(setting) not in (None, [])]
+    names: list[str] = []
+    places = [vars(model), call_settings]
     for place in places:
-        if place is not call_settings and isinstance(tools := place.get("tools"), list):
-            names += [name for tool in tools for name in provider_names(tool)]
+        for key in place.keys() & _SETTINGS:
+            value = place[key]
+            if key in PROVIDER_SETTINGS:
+                names += [key] if value not in (None, []) else []
+            elif key != "tools":
+                places += [value] if isinstance(value, Mapping) else []
+            elif place is not call_settings and isinstance(value, list):
+                names += [name for tool in value for name in provider_names(tool)]
     return names
 
 

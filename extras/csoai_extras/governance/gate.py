@@ -50,8 +50,8 @@ class Reviewer(Protocol):
     def answers(self) -> Sequence[Answer]:
         """Every answer already given about this call."""
 
-    def ask(self, ruling: Ruling, args: Args) -> Answer:
-        """Put the call to a human."""
+    def ask(self, ruling: Ruling, args: Args) -> Answer | None:
+        """Put the call to a human. None if that cannot be done."""
 
 
 class Call(NamedTuple):
@@ -103,7 +103,7 @@ class Gate:
         for name, callback in ("sealer", sealer), ("conditions_asserter", conditions_asserter):
             if callback is not None:
                 _check_callback(name, callback)
-        self.environment, self.escalate = environment, escalate
+        self.environment, self.escalate, self.seals = environment, escalate, sealer is not None
         self._capabilities = dict(capability_map or {})
         self._exempt = frozenset(ungoverned_tools)
         if isinstance(ungoverned_tools, str):
@@ -111,8 +111,10 @@ class Gate:
         for name in (environment, *self._exempt, *self._capabilities, *self._capabilities.values()):
             if not isinstance(name, str):
                 raise TypeError(f"the environment, tools and capabilities go by name, got a {type(name).__name__}")
-        keys = csoai_min.load_keys(*([did_json] if isinstance(did_json, str | os.PathLike) else did_json))
-        self._refresher = Refresher(bundle_source, keys, environment, refresh_seconds)
+        paths = [did_json] if isinstance(did_json, str | os.PathLike) else did_json
+        if not isinstance(paths, Sequence) or not paths:
+            raise TypeError("did_json must be the path of a DID document, or a list of such paths")
+        self._refresher = Refresher(bundle_source, csoai_min.load_keys(*paths), environment, refresh_seconds)
         self._sealer, self._asserter = sealer, conditions_asserter
         self._rulings: tuple[Governance, Callable[[str, bool], Ruling]] | None = None
         self._sealed: OrderedDict[str, None] = OrderedDict()
@@ -156,10 +158,12 @@ class Gate:
 
     def _check(self, call: Call, governance: Governance | None) -> Ruling:
         ruling = self._rule(call, governance)
-        ruling = replace(ruling, call_id=call.call_id or uuid4().hex, tool_call_id=call.tool_call_id)
         if not ruling.allowed:
             log.info("%r was refused: %r", call.tool, ruling.reason)
-        if self._sealer is not None and self._first_time(ruling.decision_id):
+        if self._sealer is None:
+            return ruling
+        ruling = replace(ruling, call_id=call.call_id or uuid4().hex, tool_call_id=call.tool_call_id)
+        if self._first_time(ruling.decision_id):
             try:
                 self._sealer(call.tool, ruling, _private_copy(call.args))
             except Exception:
@@ -209,7 +213,9 @@ class Gate:
             return replace(denial, reason=f"{denial.reason}; no human can be asked, since this run cannot be resumed")
         # An approval does not cover conditions that the human never saw.
         answer = next((answer for answer in answers if answer.conditions == denial.required_conditions), None)
-        return _answered(denial, answer or call.reviewer.ask(denial, args))
+        if answer := answer or call.reviewer.ask(denial, args):
+            return _answered(denial, answer)
+        return replace(denial, reason=f"{denial.reason}; a human can be asked only if the call is made on its own")
 
     def _lookup(self, governance: Governance, tool: str, asserted: bool) -> Ruling:
         rulings = self._rulings

@@ -34,7 +34,8 @@ class Ruling(Decision):
 
     `call_id` is the same when a resumed graph reaches a call again, and differs for any other call, even one that
     repeats the `tool_call_id`. `decision_id` also covers the outcome, since a resumed call can be decided otherwise
-    than before. Seal each `decision_id` once. Neither id reveals anything of the arguments.
+    than before. Seal each `decision_id` once. Neither id reveals anything of the arguments. A gate with no sealer
+    leaves the ids empty.
     """
 
     outcome: Outcome = "denied"
