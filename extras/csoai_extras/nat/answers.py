@@ -12,7 +12,7 @@ from csoai_min import INVALID, UNCHECKABLE, Refusal, parse_json, read_bundle
 BATCH_MEMBERS = ("batch", "signed", "events")  # In the order of the core's BATCH_FILES.
 
 _OBJECT = re.compile(r"\ufeff?\s*\{")
-_FENCE_BEFORE_OBJECT = re.compile(r"(```|~~~)[^\n`~{]{0,80}\s*(?=\{)")
+_FENCE_BEFORE_OBJECT = re.compile(r"(```|~~~)[^\n`~{]{0,80}(?:\n\s*)?(?=\{)")
 _EVENT_ID = re.compile(r'"event_id"\s*:\s*"(sha256:[0-9a-f]{64})"')
 _SHORT = 8192  # A bundle this short is quicker parsed than recognised.
 

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 _Task = TypeVar("_Task")
 _Outcome = TypeVar("_Outcome")
 
-# -I keeps the working folder, which may hold anyone's files, off the helper's path. It is given ours.
+# A helper imports from our absolute paths alone, and so not from the working folder, which may hold anyone's files.
 _HELPER = ["-I", "-S", "-c", f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"]
 
 
