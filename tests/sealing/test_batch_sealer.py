@@ -6,6 +6,8 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import md5
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +15,8 @@ from hypothesis import strategies as st
 
 from csoai_extras.keys import SigningKey, generate_key
 from csoai_extras.sealing import BatchSealer, Sealers, audit, disk, journal
+from csoai_extras.sealing.seen import Seen
+from csoai_extras.sealing.segments import Entry
 from csoai_min import InputError, load_keys
 from tests.sealing.support import batches, call_ids, events, findings, make_trail, python, ruling, wait_for
 from tests.support.evidence import KEY, KEYS, forge_batch
@@ -192,6 +196,36 @@ def test_the_next_start_seals_what_was_journalled_and_drops_half_a_line(tmp_path
     with BatchSealer(tmp_path, key=KEY):
         assert call_ids(tmp_path) == ["0", "1", "2"]
         assert findings(tmp_path) == []
+
+
+def test_half_a_line_from_a_process_that_died_does_not_spoil_the_survivors_next(tmp_path):
+    with BatchSealer(tmp_path, key=KEY) as sealer:
+        sealer("lookup", ruling(tool_call_id="before"), {})
+        with open(tmp_path / "journal/open.log", "ab") as file:
+            file.write(b"0123 half a li")
+        sealer("lookup", ruling(tool_call_id="after"), {})
+    assert (call_ids(tmp_path), findings(tmp_path)) == (["before", "after"], [])
+
+
+def test_a_survivor_still_knows_old_calls_after_another_failed_halfway_through_a_roll(tmp_path, monkeypatch):
+    def fail(*paths):
+        raise OSError
+
+    monkeypatch.setattr(disk, "sync", lambda descriptor: None)
+    entries = [Entry(md5(b"%d" % number).hexdigest().encode(), b"{}") for number in range(1000)]
+    survivor, other = (journal.Journal(tmp_path, b"", 2000) for _ in range(2))
+    for number, entry in enumerate(entries):
+        survivor.append(entry)
+        if number == 499:
+            survivor.close_segment()
+    monkeypatch.setattr(os, "rename", fail)
+    with pytest.raises(OSError):
+        other.close_segment()
+    monkeypatch.setattr(Seen, "close", mock.create_autospec(Seen.close, side_effect=Seen.close))
+    for entry in entries:
+        survivor.append(entry)
+    assert Seen.close.called, "what SQLite had cached is out of date"
+    assert (tmp_path / "open.log").read_bytes().count(b"\n") == 501
 
 
 def test_an_edited_journal_line_is_never_signed_and_shows_as_a_gap(tmp_path):

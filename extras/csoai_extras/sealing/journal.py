@@ -8,15 +8,14 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from csoai_extras.files import sync_folder
 
 from . import disk
 from .seen import Seen
-from .segments import OPEN, Entry, Tagger, closed_segments, read_header
+from .segments import END, OPEN, Entry, Tagger, closed_segments, read_header
 
 MAX_SEGMENT_BYTES = 16 * 2**20
 
@@ -53,12 +52,9 @@ class _OpenSegment:
         self.size = size - len(torn)
         return bool(torn)
 
-    @contextmanager
-    def at_work(self) -> Iterator[None]:
-        """Leave half a line meanwhile, so that the others notice if this process dies or fails."""
-        os.write(self._descriptor, b".")
-        yield
-        os.ftruncate(self._descriptor, self.size)
+    def begin_closing(self) -> None:
+        """Leave half a line, so that the others notice if this process dies or fails before the rename."""
+        os.write(self._descriptor, END)
 
     def write(self, name: bytes, line: bytes) -> None:
         disk.append_whole(self._descriptor, self.size, line)
@@ -119,7 +115,7 @@ class Journal:
             if not os.path.exists(self._path):
                 return older_than
             segment = self._current()
-            left = older_than - abs(time.time() - segment.header.opened)  # A clock that was set back delays nothing.
+            left = older_than - abs(time.time() - segment.header.opened)  # The clock may have been set back.
             if left > 0 and segment.lines < self._max_entries and segment.size < MAX_SEGMENT_BYTES:
                 return left
             self._close(segment)
@@ -152,8 +148,8 @@ class Journal:
 
     def _close(self, segment: _OpenSegment) -> None:
         if segment.lines:
-            with segment.at_work():  # Before the rename, so that a name is always in one place or the other.
-                self._seen.add(segment.names)
+            segment.begin_closing()
+            self._seen.add(segment.names)  # Before the rename, so that a name is always in one place or the other.
             with suppress(OSError):  # Each writer learns of its own failure. What can be read is still worth sealing.
                 segment.sync(segment.size, again=True)
             last = max((int(path.stem) for path in closed_segments(self.folder)), default=0)

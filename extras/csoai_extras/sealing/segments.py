@@ -8,7 +8,7 @@ never changes again. A segment is a header line, then one line for each entry:
 
 TAG and NAME are 32 hex digits each. NAME tells one decision from another. TAG is a keyed BLAKE2b digest of the rest of
 the line, so that neither a damaged line nor one that someone else wrote is ever signed. `owner` tells which key
-made the tags. A last line with no LF was never acknowledged, and is no entry.
+made the tags. A last line with no LF was never acknowledged, and is no entry. A closed segment ends in a dot.
 """
 
 import hashlib
@@ -25,6 +25,7 @@ from csoai_min import InputError
 
 SCHEMA = "csoai-min.journal/1"
 OPEN = "open.log"
+END = b"."
 NAME = slice(33, 65)
 _CLOSED = re.compile(r"[0-9]{8}\.log")
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -80,7 +81,7 @@ class Tagger:
 
     def read(self, path: Path) -> Segment:
         first, *lines = path.read_bytes().split(b"\n")
-        if lines and path.name != OPEN and lines[-1]:  # A closed segment ended in LF, so this one was cut short.
+        if lines and path.name != OPEN and lines[-1] not in (END, b""):  # Closed, and then cut short.
             lines.append(b"")
         entries = self.entries(lines[:-1])
         return Segment(read_header(first, path), entries, len(lines[:-1]) - len(entries))
