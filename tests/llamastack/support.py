@@ -129,9 +129,9 @@ class Server:
     def log(self):
         return (self.home / "log").read_text(errors="replace")
 
-    def register(self, name, metadata, **options):
+    def register(self, name, metadata):
         body = {"benchmark_id": name, "dataset_id": name, "scoring_functions": ["csoai::state"], "provider_id": "csoai"}
-        return self.http.post(BENCHMARKS, json=body | {"metadata": metadata}, **options)
+        return self.http.post(BENCHMARKS, json=body | {"metadata": metadata})
 
     def benchmark(self, bundles):
         """Register these paths under a new id, and return it."""

@@ -125,14 +125,16 @@ def test_unusable_bundles_is_a_400_that_names_it(server, metadata):
 
 
 def test_a_refusal_leaves_the_connection_open(server):
-    sockets = {server.register("unusable", {}).extensions["network_stream"] for _ in range(5)}
-    assert len(sockets) == 1
+    name = server.benchmark([VALID])
+    refused = [server.register("unusable", {}), server.register(name, {"bundles": []}), server.post_job("unknown")]
+    assert [response.status_code for response in refused] == [400] * 3
+    assert len({response.extensions["network_stream"] for response in [*refused, server.post_job(name)]}) == 1
 
 
 def test_a_refused_registration_changes_nothing(server):
     name = server.benchmark([VALID])
     assert server.register(name, {"bundles": [VALID]}).is_success
-    assert server.register(name, {"bundles": [TAMPERED]}, headers={"connection": "close"}).status_code == 400
+    assert server.register(name, {"bundles": [TAMPERED]}).status_code == 400
     assert states(server.result(server.job(name))) == THREE_STATES
 
 
@@ -194,7 +196,7 @@ class TestEvaluateRows:
     )
     def test_a_row_may_carry_a_bundle(self, server, form):
         items = json.loads((FIXTURES / "dataset.json").read_bytes())
-        rows = [form(item["generated_answer"]) for item in items] + [form('{"batch": 7}')]
+        rows = [form(item["generated_answer"]) for item in items] + [form('{"batch": ' + "[" * 600 + "]" * 600 + "}")]
         result = scores(server.evaluate(server.benchmark([]), rows))["score_rows"]
         assert words(result) == [*FIVE_RESULTS, "UNCHECKABLE"]
         assert [row["bundle"] for row in result] == [f"input_rows[{number}]" for number in range(6)]

@@ -17,7 +17,7 @@ from llama_stack.core.store.registry import DiskDistributionRegistry
 from csoai_extras.roots import Roots
 from csoai_min import InputError
 
-from .errors import HttpError
+from .errors import HttpError, keeping_the_connection
 from .inputs import check_benchmark
 from .provider import PROVIDER_TYPE
 
@@ -36,8 +36,9 @@ def share(table: Any) -> None:
     route = table.get_provider_impl
 
     async def get_provider_impl(routing_key: str, provider_id: str | None = None) -> Any:
-        await registry.get("benchmark", routing_key)
-        return await route(routing_key, provider_id)
+        with keeping_the_connection():
+            await registry.get("benchmark", routing_key)
+            return await route(routing_key, provider_id)
 
     table.get_provider_impl = get_provider_impl
 
@@ -100,6 +101,10 @@ class _Uncached(DiskDistributionRegistry):
         else:
             self._last[type, identifier] = found
         return found
+
+    async def register(self, obj: Any) -> bool:
+        with keeping_the_connection():
+            return await super().register(obj)
 
     def get_cached(self, type: str, identifier: str) -> Any:
         return self._last.get((type, identifier))

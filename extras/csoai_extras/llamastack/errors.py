@@ -25,6 +25,15 @@ class HttpError(ConflictError):
 
 
 @contextmanager
+def keeping_the_connection() -> Iterator[None]:
+    """Give the stack's own refusals the same answer as before, without the dropped connection."""
+    try:
+        yield
+    except ValueError as error:
+        raise HttpError(HTTPStatus.BAD_REQUEST, str(error)) from None
+
+
+@contextmanager
 def starting() -> Iterator[None]:
     """Have an InputError that stops the server print as one line. SystemExit would not do: the stack exits 0 on it."""
     try:

@@ -43,12 +43,12 @@ def _row_source(row: Mapping[str, Any], name: str) -> list[str] | Inline:
     carried = not _BUNDLE_MEMBERS.isdisjoint(row)
     if ("bundle" in row) + ("bundles" in row) + carried != 1:
         raise _bad(f"{name} must hold just one of: `bundle`; `bundles`; or `batch`, `signed`, `events` and `event_id`")
-    if carried:
-        return Inline(name, dict(row))
     if "bundles" in row:
         return _paths(row["bundles"], f"{name}.bundles")
-    bundle = row["bundle"]
-    if isinstance(bundle, dict) or (isinstance(bundle, str) and bundle.lstrip("\ufeff \t\r\n").startswith("{")):
+    bundle = row.get("bundle", row)
+    if isinstance(bundle, Mapping):  # A bundle's members are all text, so nothing else need reach the child process.
+        return Inline(name, {member: text for member, text in bundle.items() if isinstance(text, str)})
+    if isinstance(bundle, str) and bundle.lstrip("\ufeff \t\r\n").startswith("{"):
         return Inline(name, bundle)
     return [_path(bundle, f"{name}.bundle")]
 

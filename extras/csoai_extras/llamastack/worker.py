@@ -32,7 +32,7 @@ class Inline(NamedTuple):
     """A bundle that came in the request, and what its rows call it."""
 
     name: str
-    bundle: dict[str, Any] | str
+    bundle: dict[str, str] | str
 
 
 class Task(NamedTuple):
