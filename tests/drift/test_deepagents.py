@@ -139,8 +139,9 @@ def test_the_shape_of_an_approval_request():
 @drift("middleware", "middleware further in gets refused calls, and may act on them")
 def test_the_tool_hook_is_called(world):
     stand_in = test_paths.Edit(lambda request: ToolMessage(world.wipe.func(), tool_call_id=request.tool_call["id"]))
-    world.run(world.agent(scripted(call("wipe")), after=[stand_in]))
-    assert world.outcomes == ["wipe denied"], "LangChain no longer calls our wrap_tool_call or awrap_tool_call"
+    world.run(world.agent(scripted(call("wipe"), call("lookup")), after=[stand_in]))
+    stood_in_for_lookup_alone = (["wipe"], ["wipe denied", "lookup granted"])
+    assert (world.ran, world.outcomes) == stood_in_for_lookup_alone, "wrap_tool_call is no longer called in order"
 
 
 @drift("guard", f"{UNGOVERNED}, or a denial ends the run")
