@@ -5,7 +5,6 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -30,7 +29,6 @@ from .trail import DIGEST, GAP_METHOD, JOURNAL, Head, Link, UnknownVersion, read
 
 Kind = Literal["unverified", "missing", "repeated", "foreign", "unsealed", "gap"]
 Render = Callable[[Result], list[str]]
-_BATCH_COST = 10_000  # Opening a batch and checking its signature, in bytes of events that take as long.
 
 
 class Finding(NamedTuple):
@@ -41,16 +39,19 @@ class Finding(NamedTuple):
     message: str
 
 
-@dataclass
 class Audit:
     """The verdict on a trail. It is truthy only when there is no finding."""
 
-    findings: list[Finding] = field(default_factory=list)
-    batches: int = 0
-    states: Counter[str] = field(default_factory=Counter)  # Of the decisions in those batches.
-    signers: list[str] = field(default_factory=list)
-    head: str | None = None  # The digest of the last verified batch.
-    given_head: int | None = None  # The number of the batch that has the digest that was given.
+    def __init__(self, *findings: Finding) -> None:  # No dataclass: importing that costs a tenth of a short audit.
+        self.findings = list(findings)
+        self.batches = 0
+        self.states: Counter[str] = Counter()  # Of the decisions in those batches.
+        self.signers: list[str] = []
+        self.head: str | None = None  # The digest of the last verified batch.
+        self.given_head: int | None = None  # The number of the batch that has the digest that was given.
+
+    def __repr__(self) -> str:
+        return f"<Audit of {count(self.batches, 'batch')}: {self.findings or 'intact'}>"
 
     @property
     def exit_status(self) -> int:
@@ -101,9 +102,9 @@ def audit(
     except OSError as error:
         if error.filename is None:  # From `write`.
             raise
-        return Audit([Finding("unverified", UNCHECKABLE, f"cannot read {error.filename}: {error.strerror}")])
+        return Audit(Finding("unverified", UNCHECKABLE, f"cannot read {error.filename}: {error.strerror}"))
     except sqlite3.Error as error:
-        return Audit([Finding("unverified", UNCHECKABLE, f"cannot keep a temporary list of the batches: {error}")])
+        return Audit(Finding("unverified", UNCHECKABLE, f"cannot keep a temporary list of the batches: {error}"))
     chain.audit.findings += unread
     if not chain.audit.batches and not chain.audit.findings:
         chain.audit.findings.append(Finding("unverified", UNCHECKABLE, f"{directory} holds no batch"))
@@ -213,8 +214,7 @@ def _did(key_id: str | None) -> str:
 def _check_all(
     directory: Path, survey: Survey, keys: Keys, workers: int, render: Render | None
 ) -> Iterator[list[_Checked]]:
-    batches, size = survey.size()
-    parallel = workers > 1 and batches > 1 and size + batches * _BATCH_COST > 4 * MIB
+    parallel = survey.size() > 2 * MIB
     check = partial(_check_group, directory, keys, render)
     return csoai_min.process_map(check, _groups(survey.folders()), workers if parallel else 1)
 
@@ -224,7 +224,7 @@ def _groups(folders: Iterable[Folder]) -> Iterator[list[Folder]]:
     group, cost = [], 0
     for folder in folders:
         group.append(folder)
-        if (cost := cost + folder.size + _BATCH_COST) >= MIB // 2:
+        if (cost := cost + folder.size) >= MIB // 2:
             yield group
             group, cost = [], 0
     if group:

@@ -3,6 +3,7 @@
 import os
 import re
 import sqlite3
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
@@ -13,7 +14,9 @@ from csoai_min import BATCH_FILES, MAX_LOADED, Keys, verify_dir
 
 from .gaps import marked_gaps
 from .segments import OPEN, closed_segments, read_header
-from .trail import Head, UnknownVersion, batch_name, read_link
+from .trail import JOURNAL, Head, UnknownVersion, batch_name, read_link
+
+_EVENTS_PER_RECORD_BYTE = 15  # An event is about this many times as long as its id in batch.json.
 
 
 class Folder(NamedTuple):
@@ -21,7 +24,7 @@ class Folder(NamedTuple):
     place: int | None  # The sequence number that it claims, or else the one in its name.
     trail: str | None
     sha256: str | None
-    size: int
+    size: int  # Roughly the work of verifying it, in bytes of events.
 
 
 class Survey:
@@ -40,28 +43,28 @@ class Survey:
             for entry in entries:
                 if not entry.name.startswith("."):  # A batch that is still being written has a hidden name.
                     self._add(entry.name)
-        sequence = self._noted.link.sequence + 1 if self._noted else 1
-        while self._add(batch_name(sequence)):  # A listing may show a new folder and miss the one made just before.
-            sequence += 1
+        if (self._directory / JOURNAL).is_dir():
+            # While a sealer runs, a listing may show a new folder and miss the one made just before.
+            sequence = self._noted.link.sequence + 1 if self._noted else 1
+            while self._add(batch_name(sequence)):
+                sequence += 1
 
     def _add(self, name: str) -> bool:
-        if self._table.execute("SELECT 1 FROM folders WHERE name = ?", (os.fsencode(name),)).fetchone():
-            return True
         folder, link, digest, size = f"{self._directory}{os.sep}{name}{os.sep}", None, None, 0
         with suppress(OSError, UnknownVersion):
-            if os.path.isfile(path := folder + "batch.json") and os.path.getsize(path) <= MAX_LOADED:
-                with open(path, "rb", buffering=0) as file:
+            status = os.stat(folder + "batch.json")
+            if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_LOADED:
+                with open(folder + "batch.json", "rb", buffering=0) as file:
                     record = file.read()
-                digest = sha256(record).hexdigest()
+                digest, size = sha256(record).hexdigest(), len(record) * _EVENTS_PER_RECORD_BYTE
                 link = read_link(record)
-                size = os.path.getsize(folder + "events.jsonl")
         numbered = int(name) if re.fullmatch("[0-9]{8}", name) else None
-        closed = numbered and os.path.isdir(folder) and not os.access(folder, os.X_OK)
+        closed = not digest and numbered and os.path.isdir(folder) and not os.access(folder, os.X_OK)
         if not (digest or closed or any(os.path.lexists(folder + file_name) for file_name in BATCH_FILES)):
             return False
         place = link.sequence if link else numbered
         row = (os.fsencode(name), place, link and link.id, digest, size, place == numbered)
-        self._table.execute("INSERT INTO folders VALUES (?, ?, ?, ?, ?, ?)", row)
+        self._table.execute("INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?, ?, ?)", row)
         return True
 
     def folders(self) -> Iterator[Folder]:
@@ -69,10 +72,8 @@ class Survey:
         query = "SELECT name, place, trail, sha256, size FROM folders ORDER BY place IS NULL, place, usual DESC, name"
         return (Folder(os.fsdecode(name), *rest) for name, *rest in self._table.execute(query))
 
-    def size(self) -> tuple[int, int]:
-        """The number of folders, and the bytes of their events."""
-        count, size = self._table.execute("SELECT count(*), total(size) FROM folders").fetchone()
-        return count, int(size)
+    def size(self) -> float:
+        return float(self._table.execute("SELECT total(size) FROM folders").fetchone()[0])
 
     def main_trail(self, keys: Keys, head: str | None) -> str | None:
         """Where several trails are mixed, the one to which the rest is foreign."""

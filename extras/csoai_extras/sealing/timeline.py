@@ -12,12 +12,14 @@ _MAX_SHOWN = 160
 # records.py writes the id, then the members in sorted order, so the time has a fixed place.
 _BEFORE_TIME = b'"claim":{"read_at":"'
 _TIME = slice(106, 130)
+_DIGEST = b',"arguments_digest":'
+_MAX_KNOWN = 512
+_known: dict[tuple[str, bytes, bytes], str] = {}
 
 
 def text_lines(result: Result) -> list[str]:
     """Most calls differ only in time, ids and arguments. Each kind is parsed once, which keeps audit near verify."""
     lines: list[str] = []
-    known: dict[tuple[str, bytes, bytes], str] = {}
     for event in result.events:
         line = event.line or b""
         arguments = line.find(b',"arguments":')
@@ -27,14 +29,14 @@ def text_lines(result: Result) -> list[str]:
             lines.append(printable(f"{_short(_members(data, 'claim').get('read_at'))}  {_describe(event, data)}"))
             continue
         kind = (event.state, line[_TIME.stop : arguments], line[outcome : line.rfind(b',"tool_call_id":')])
-        text = known.get(kind) or known.setdefault(kind, _describe(event, event.data))
+        if (text := _known.get(kind)) is None:
+            if len(_known) >= _MAX_KNOWN:
+                _known.clear()
+            text = _known[kind] = _describe(event, event.data)
         if not line.startswith(b"null,", arguments + 13):
             text += f"; arguments {_short(line[arguments + 13 : line.rfind(_DIGEST)].decode(errors='replace'))}"
         lines.append(printable(f"{line[_TIME].decode(errors='replace')}  {text}"))
     return lines
-
-
-_DIGEST = b',"arguments_digest":'
 
 
 def json_lines(result: Result) -> list[str]:

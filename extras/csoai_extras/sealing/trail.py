@@ -39,7 +39,7 @@ def read_link(record: bytes) -> Link | None:
         member = json.loads(record)["trail"]
         schema = member["schema"]
         if schema == SCHEMA:
-            link = Link(*(member[name] for name in Link._fields))
+            link = Link(member["id"], member["sequence"], member["previous"], member["segment"])
             placed = type(link.sequence) is int and 0 < link.sequence < MAX_SEQUENCE
             linked = link.previous is None if link.sequence == 1 else DIGEST.fullmatch(member["previous"])
             return link if placed and linked and _ID.fullmatch(link.id) and _ID.fullmatch(link.segment) else None
