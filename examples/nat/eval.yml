@@ -1,13 +1,13 @@
 # From the checkout's root:
-#   csoai-min dataset fixtures/batches/1-valid --out dataset.json
 #   nat eval --config_file examples/nat/eval.yml --skip_workflow
-# It exits 1, because one of those events is DIVERGENT. Paths are relative to the folder that you run it from.
+# It exits 1: of the five items, one is DIVERGENT, one was tampered with and one has an unknown key.
+# Paths are relative to the folder that you run it from.
 eval:
   general:
     output_dir: .tmp/nat
     dataset:
       _type: json
-      file_path: dataset.json
+      file_path: fixtures/dataset.json # Make your own with `csoai-min dataset`.
   evaluators:
     evidence:
       _type: csoai_evidence

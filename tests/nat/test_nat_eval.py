@@ -2,16 +2,16 @@
 
 import csv
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import yaml
 
 from csoai_extras.cli import main
 from csoai_extras.keys import generate_key
 from tests.nat.support import fixture_answers, nat_eval, rows_of, run_nat, write_config
-from tests.support.docs import blocks, run_page
+from tests.support.docs import run_page
 from tests.support.evidence import DID_JSON, FIVE_RESULTS, FIXTURES, ROOT, bundle_of, event, forge_files
 
 FIVE = fixture_answers()
@@ -205,6 +205,12 @@ def test_the_gate_does_not_hide_nats_own_error(tmp_path):
     assert "gate failed" not in run.log
 
 
+def test_a_workflow_that_exits_with_status_0_does_not_pass_the_gate(tmp_path):
+    run = nat_eval(tmp_path, [{"id": "a", "question": "exit"}], workflow="replay", gate=True)
+    assert run.returncode == 1
+    assert "the evaluator did not finish" in run.log
+
+
 def test_other_commands_need_neither_the_did_document_nor_a_run(tmp_path):
     config = write_config(tmp_path, [], workflow="replay", did_json="absent.json", gate=True)
     run = run_nat(tmp_path, "run", "--config_file", config, "--input", "say hello there")
@@ -216,6 +222,7 @@ def test_the_docs_page(tmp_path):
     run_page("docs/nat.md", tmp_path)
 
 
-def test_the_example_is_the_config_that_the_docs_run():
-    shown = next(text for _, options, text in blocks("docs/nat.md") if options.get("file") == "eval.yml")
-    assert yaml.safe_load((ROOT / "examples" / "nat" / "eval.yml").read_text()) == yaml.safe_load(shown)
+def test_the_example_config(tmp_path):
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    run = run_nat(tmp_path, "eval", "--config_file", ROOT / "examples" / "nat" / "eval.yml", "--skip_workflow")
+    assert [line.split()[3].rstrip(",:") for line in gate_lines(run)] == ["DIVERGENT", "INVALID", "UNVERIFIABLE_KEY"]

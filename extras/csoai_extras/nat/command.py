@@ -34,8 +34,9 @@ class EvalCommand:
         return command
 
     def _close(self) -> None:
-        if not self.gated or sys.exc_info()[0]:  # An error on its way out already fails the command, and says why.
-            return
+        error = sys.exc_info()[1]
+        if not self.gated or not isinstance(error, (type(None), SystemExit, click.exceptions.Exit)):
+            return  # An error on its way out fails the command already, and says why. An exit might have status 0.
         failures = [failure for check in self.checks for failure in check()]
         if not self.checks:
             failures = ["nothing was evaluated: there is no dataset, it is empty, or NAT dropped every row"]

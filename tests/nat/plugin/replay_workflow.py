@@ -20,9 +20,11 @@ async def replay(config, builder):
         verb, _, rest = question.partition(" ")
         if verb == "crash":
             raise RuntimeError("the model is down")
+        if verb == "exit":
+            raise SystemExit(0)
         return json.loads(rest) if verb == "object" else rest
 
-    yield FunctionInfo.from_fn(answer, description="Answers `say TEXT`, `object JSON` or `crash`.")
+    yield FunctionInfo.from_fn(answer, description="Answers `say TEXT`, `object JSON`, `crash` or `exit`.")
 
 
 def load_pairs(file_path):
