@@ -23,7 +23,7 @@ ADAPTERS = {
     "deepagents": ("3.11", ["test"], ["tests/deepagents", "tests/governance", "tests/core/test_keys.py"]),
 }
 # Shown beside what we declare: a change in these reaches us through the frameworks.
-INDIRECT = ("llama-stack-api", "langchain-core", "langgraph", "langgraph-prebuilt", "pydantic")
+INDIRECT = ("langchain-core", "langgraph", "langgraph-prebuilt", "pydantic")
 
 
 class InstallError(Exception):
