@@ -65,13 +65,14 @@ def step_times(agents, mode, steps, seconds):
     The agents take turns. Each is compared with the first, round by round, and the median ratio is kept.
     """
     rounds, deadline = [], time.monotonic() + seconds
+    gc.freeze()  # Or a full collection of the frameworks' modules falls on one agent or another, by chance.
     with asyncio.Runner() as runner:
-        while len(rounds) < 7 or time.monotonic() < deadline:
+        while len(rounds) < 10 or time.monotonic() < deadline:
             times = [0.0] * len(agents)
             for turn in range(len(agents)):
                 index = (turn + len(rounds)) % len(agents)
                 given = {"messages": [HumanMessage("go")]}, {"configurable": {"thread_id": len(rounds)}}
-                gc.collect(1)
+                gc.collect()
                 start = time.process_time()
                 state = agents[index].invoke(*given) if mode == "invoke" else runner.run(agents[index].ainvoke(*given))
                 times[index] = (time.process_time() - start) / steps

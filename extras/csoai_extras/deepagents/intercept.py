@@ -2,7 +2,7 @@
 
 A middleware sees only its own agent's calls, and sees them before other middleware has had its say. Subagents do not
 inherit it, and the hooks of other middleware may run tools, or whole agents, of their own. So the first `build` wraps
-the methods that `install` lists. Outside a governed run, each wrapper calls straight through.
+the methods that `install` lists. Outside a governed run, they change nothing.
 
 A callback handler is not enough. It is not shown the tool, and so not its schema; remote graphs never call it; and a
 middleware can install one only while its own hook runs.
