@@ -46,7 +46,7 @@ def delete_customer(customer: str) -> str:
 
 
 class ScriptedModel(GenericFakeChatModel):
-    def bind_tools(self, tools, **kwargs):
+    def bind_tools(self, tools: object, **kwargs: object) -> "ScriptedModel":
         return self
 
 

@@ -22,8 +22,6 @@ ADAPTERS = {
     "llamastack": ("3.12", ["test", "client"], []),
     "deepagents": ("3.11", ["test"], ["tests/deepagents", "tests/governance", "tests/core/test_keys.py"]),
 }
-# Shown beside what we declare: a change in these reaches us through the frameworks.
-INDIRECT = ("langchain-core", "langgraph", "langgraph-prebuilt", "pydantic")
 
 
 class InstallError(Exception):
@@ -92,7 +90,7 @@ def check(adapter, wheel, environment, lowest):
             uv(*install, "--refresh", f"{wheel}[{adapter}]")
         # Test tools come second, so that they cannot choose a framework's version.
         versions = installed(environment)
-        shown = {name: versions[name] for name in (*requirements, *INDIRECT) if name in versions}
+        shown = {name: versions[name] for name in requirements}
         uv(*install, *(f"--group={group}" for group in groups), *(f"{n}=={v}" for n, v in shown.items()))
     except InstallError as error:
         harm = f'  depends on it: pyproject.toml\n  users suffer:  pip install ".[{adapter}]" fails'
