@@ -12,6 +12,7 @@ import csoai_min
 from csoai_extras.signing import envelope
 from csoai_min import MAX_DEPTH, MAX_SMALL, Refusal, verify_bytes
 from tests.core.strategies import json_values
+from tests.support import numbered
 from tests.support.evidence import ABSENT, BULK_KINDS, KEY, KEYS, bulk_events, event, forge_files, line_of
 
 ONE, TWO = event(), event(state="DIVERGENT")
@@ -53,7 +54,7 @@ def with_id_of(preimage, members):
         {"raw": LINES.replace(b"\n", b"\x0c\n")},
         {"raw": LINES.replace(b', "state"', b',\n"state"')},
     ],
-    ids=lambda options: str(options)[-50:],
+    ids=numbered,
 )
 def test_signed_parts_that_contradict_each_other_are_invalid(options):
     assert verify(**options).verification == "INVALID"
@@ -69,7 +70,7 @@ def test_signed_parts_that_contradict_each_other_are_invalid(options):
         {"raw": b"\xef\xbb\xbf" + LINES},
         {"raw": b"\n \t\r\n " + LINES.replace(b"\n", b" \r\n\n")[:-3]},
     ],
-    ids=lambda options: str(options)[:50],
+    ids=numbered,
 )
 def test_what_was_signed_is_valid_however_it_was_laid_out(options):
     assert [e.data for e in verify(**options).events] == [ONE, TWO]

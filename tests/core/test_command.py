@@ -29,7 +29,7 @@ def verify(*words):
 @pytest.mark.parametrize(
     ("paths", "status"),
     [
-        ([VALID], 0),
+        ([VALID, "--workers", "1"], 0),
         ([VALID, UNKNOWN], 3),
         ([VALID, "absent"], 3),
         ([UNKNOWN, TAMPERED, VALID], 1),
@@ -38,6 +38,10 @@ def verify(*words):
 )
 def test_exit_status(paths, status):
     assert verify(*paths) == status
+
+
+def test_commands_can_be_added():
+    assert csoai_min.main(["other"], lambda commands: commands.add_parser("other").set_defaults(run=lambda _: 7)) == 7
 
 
 def test_no_result_is_not_success():
@@ -94,6 +98,12 @@ def test_text_from_evidence_stays_text(tmp_path, capsys, options):
     verify(folder, *options)
     lines = capsys.readouterr().out.split("\n")
     assert all(line.isprintable() and not line.startswith("VALID  forged") for line in lines)
+
+
+def test_what_cannot_be_shown_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    csoai_min.write_lines([csoai_min.printable("é東\x1b\n")])
+    assert sys.stdout.buffer.getvalue() == b"\xe9\\u6771\\x1b\\n\n"
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])

@@ -9,6 +9,7 @@ import pytest
 import csoai_min
 from csoai_extras.keys import SigningKey
 from csoai_min import InputError, Refusal, load_keys, verify_bytes
+from tests.support import numbered
 from tests.support.evidence import DID_JSON, KEY, KEYS, event, forge_batch, forge_files
 
 FILES = forge_files([event()])
@@ -125,7 +126,7 @@ def test_each_spelling_of_a_key_is_read(pin):
         {"type": "X25519KeyAgreementKey2019", "publicKeyBase58": base58(PUBLIC)},
         {"type": "Ed25519VerificationKey2018"},
     ],
-    ids=lambda method: str(method)[:60],
+    ids=numbered,
 )
 def test_another_type_or_a_damaged_key_is_not_pinned(pin, method):
     assert verdict(pin({"id": KEY.key_id, **method})) == "UNVERIFIABLE_KEY"
@@ -158,7 +159,7 @@ def test_two_keys_under_one_id_are_an_error(pin):
         (b'{"id": "did:web:a", "verificationMethod": [null, 3, {"id": 4}]}', "no usable Ed25519 key"),
         (b" " * (csoai_min.MAX_SMALL + 1), "limit of 16 MiB"),
     ],
-    ids=lambda value: str(value)[:30],
+    ids=numbered,
 )
 def test_an_unusable_document_is_one_clear_error(tmp_path, content, cause):
     if content is not None:

@@ -52,7 +52,9 @@ def test_a_folder_that_lost_files_is_reported(lost):
 def test_finding_nothing_is_not_success(tmp_path):
     (tmp_path / "empty/deeper").mkdir(parents=True)
     paths = ["empty", "absent", "", "nul\0"]
-    assert found(*paths) == [(path, "UNCHECKABLE") for path in paths]
+    assert found(*paths) == found(*paths, workers=2) == [(path, "UNCHECKABLE") for path in paths]
+    reasons = [result.reason for result in verify_each(paths[:2], KEYS)]
+    assert reasons == ["empty holds no batch and no signed file", "cannot read absent: No such file or directory"]
     assert [verify(path, KEYS).verification for verify in (verify_dir, verify_file) for path in paths] == [
         "UNCHECKABLE"
     ] * 8
@@ -72,6 +74,7 @@ def test_any_file_of_a_batch_means_the_whole_batch(name, tmp_path):
     sign_file(tmp_path / "events.jsonl", "events.signed.json", b"signed alone, but not by the batch")
     assert found(name) == [(".", "INVALID")]
     assert verify_file(tmp_path / name, KEYS).verification == "INVALID"
+    assert verify_file(forge_batch("b", [event()]) / name, KEYS).events[0].data == event()
 
 
 def test_a_batch_counts_once_however_it_is_named(tmp_path):
@@ -105,6 +108,7 @@ def test_any_signed_file_is_found_by_either_name(name, envelope_name, tmp_path):
     path = sign_file(tmp_path / name, envelope_name, path=f"elsewhere/{name}")
     assert found(name, envelope_name, ".") == found(envelope_name) == [(name, "VALID")]
     result = verify_file(path, KEYS)
+    assert name in result.reason
     assert (result.signer, result.sha256) == (KEY.key_id, csoai_min.sha256(b"report\n").hexdigest())
     path.write_bytes(b"changed\n")
     assert found(name) == found(envelope_name) == [(name, "INVALID")]
@@ -114,11 +118,37 @@ def test_any_signed_file_is_found_by_either_name(name, envelope_name, tmp_path):
     assert [verification for _, verification in found(".")] == ["UNCHECKABLE"]
 
 
+def test_an_envelope_in_another_folder_finds_its_own_file(tmp_path):
+    (tmp_path / "d").mkdir()
+    for name in ("a.csv", "a", "b.csv"):
+        (tmp_path / "d" / name).write_text("a namesake")
+    sign_file(tmp_path / "d/a.json", "a.signed.json")
+    sign_file(tmp_path / "d/b", "b.signed.json")
+    sign_file(tmp_path / "d/c.pdf", "c.signed.json")
+    sign_file(tmp_path / "d/lost.json", "lost.signed.json").unlink()
+    expected = [("d/a.json", "VALID"), ("d/b", "VALID"), ("d/c.pdf", "VALID"), ("d/lost.json", "UNCHECKABLE")]
+    assert found("d") == found("d", allow=Roots(["d"]).allows) == expected
+    assert found("d/a.json", "d/c.pdf") == expected[:3:2]
+    assert all(
+        verify_file(name, KEYS).verification == "UNCHECKABLE" for name in ("no/x.signed.json", "\0/x.signed.json")
+    )
+
+
+def test_a_repeat_does_not_end_the_walk(tmp_path):
+    forge_batch("t/a", [event()])
+    os.symlink("a", "t/b")
+    forge_batch("t/c", [event()], event_ids=[])
+    forge_batch("other", [event()])
+    os.symlink("../other", "t/d")
+    assert found("t", "other") == [("t/a", "VALID"), ("t/c", "INVALID"), ("t/d", "VALID")]
+
+
 def test_a_namesake_of_a_signed_file_is_not_accused(tmp_path):
     sign_file(tmp_path / "r.json", "r.signed.json", path="r.json")
     forge_batch(".", [event()])
     for name in ("r.md", "batch.md"):
         (tmp_path / name).write_text("another file")
+    assert verify_file("r.md", KEYS).reason == "r.signed.json signs a '.json' file, and not r.md"
     assert found("r.md", "batch.md", "r.signed.json") == [
         ("r.md", "UNCHECKABLE"),
         ("batch.md", "UNCHECKABLE"),
@@ -137,7 +167,7 @@ def test_a_renamed_file_with_the_signed_bytes_is_valid(tmp_path):
 
 
 def test_a_saved_bundle(tmp_path):
-    text = json.dumps(bundle_of(forge_files([event(), event(value=1)]), event()["event_id"]))
+    text = json.dumps(bundle_of(forge_files([event(), *bulk_events(400)]), event()["event_id"]))
     for name, content in (("whole", text), ("cut", text[:500]), ("other", '{"a": 1}')):
         (tmp_path / name).write_text(content, encoding="utf-8-sig")
     assert found("whole", "cut", "other") == [("whole", "VALID"), ("cut", "INVALID"), ("other", "UNCHECKABLE")]
@@ -161,6 +191,11 @@ def test_a_file_past_its_limit_is_refused_unread(name, mib):
     [result] = verify_each(["b"], KEYS, progress=read.append)
     assert result[1:3] == ("UNCHECKABLE", f"{name} is larger than the limit of {mib} MiB")
     assert sum(read) < 10_000
+
+
+def test_a_file_of_exactly_its_limit_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(csoai_min, "MAX_STREAMED", 7)
+    assert verify_file(sign_file(tmp_path / "r.json", "r.signed.json"), KEYS)
 
 
 def test_a_file_that_grows_past_its_limit_is_refused(tmp_path, monkeypatch):

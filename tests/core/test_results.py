@@ -10,6 +10,7 @@ import csoai_min
 from csoai_extras.keys import SigningKey
 from csoai_min import STATES, link_corrections, load_keys, verify_bundle, verify_bytes
 from tests.core.strategies import json_values
+from tests.support import numbered
 from tests.support.evidence import ABSENT, DID_JSON, KEY, KEYS, bundle_of, event, forge_batch, forge_files, line_of
 
 OLD = event()
@@ -54,7 +55,7 @@ def test_a_row_has_the_documented_fields():
         {"negative_control": {"expected": "DIVERGENT", "got": "CONSISTENT"}},
         {"negative_control": {"expected": "DIVERGENT", "got": "NOT_RUN"}},
     ],
-    ids=str,
+    ids=numbered,
 )
 def test_an_event_that_does_not_support_its_word_is_uncheckable(changes):
     found = row(**changes, value=1)
@@ -171,7 +172,7 @@ def test_a_bundle_gives_the_event_that_it_cites(form):
         json.dumps(BUNDLE)[:-1] + ', "event_id": "sha256:0"}',
         json.dumps(BUNDLE).encode().replace(b"It lists", b"\xff"),
     ],
-    ids=lambda bundle: str(bundle)[:20],
+    ids=numbered,
 )
 def test_a_changed_or_cut_bundle_is_invalid(bundle):
     assert verify_bundle(bundle, KEYS).verification == "INVALID"
@@ -185,7 +186,7 @@ def test_a_changed_or_cut_bundle_is_invalid(bundle):
         {**BUNDLE, "batch": json.loads(BUNDLE["batch"])},
         json.dumps(BUNDLE) + " Anything else?",
     ],
-    ids=lambda bundle: str(bundle)[:20],
+    ids=numbered,
 )
 def test_what_is_not_a_bundle_is_not_accused(bundle):
     result = verify_bundle(bundle, KEYS)

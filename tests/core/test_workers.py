@@ -49,6 +49,15 @@ def test_workers_give_the_same_results_in_the_same_order(tree, forks):
     assert "line 4322" in alone[-2].reason
 
 
+def test_verify_dir_uses_workers_when_asked(tree, forks):
+    assert verify_dir(tree / "big", KEYS, workers=2)
+    assert len(forks) == 2
+
+
+def test_a_process_is_sent_the_item(forks):
+    assert list(process_map(lambda item: (item, os.getpid()), "ab", 2)) == list(zip("ab", forks, strict=True))
+
+
 def test_a_small_input_starts_no_process(tree, forks):
     assert all(verify_each([tree / "last"], KEYS, workers=2))
     assert forks == []

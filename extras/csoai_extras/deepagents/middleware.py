@@ -59,7 +59,7 @@ def build(
     escalate: bool = False,
     refresh_seconds: float = 60.0,
 ) -> GovernanceMiddleware:
-    """Make the middleware to pass in `middleware=[...]`. The arguments are those of `csoai_extras.governance.Gate`."""
+    """Make the middleware to pass in `middleware=[...]`. The arguments are those of `governance.gate.Gate`."""
     gate = Gate(
         environment=environment,
         bundle_source=bundle_source,
