@@ -21,6 +21,8 @@ def ruling(outcome="granted", call_id=None, **changes):
     if outcome not in ("exempt", "unavailable"):
         facts |= {"version": "7", "content_hash": "sha256:" + "ab" * 32, "signer": KEY.key_id}
         facts |= {"control": NegativeControl("never-granted", True), "governing_clause_refs": ("SKILL.md#lookup",)}
+    if outcome == "denied":
+        facts["governing_clause_refs"] = ("SKILL.md",)
     if outcome in ("asserted", "approved", "rejected"):
         facts["required_conditions"] = ("under 100 EUR",)
     facts |= {"allowed": outcome in ALLOWING, "reason": f"it is {outcome}"}

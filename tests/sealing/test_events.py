@@ -74,6 +74,11 @@ def test_an_event_holds_the_grant_the_call_and_the_approver(tmp_path):
     }
 
 
+def test_a_denial_for_another_cause_does_not_say_that_the_governance_grants_nothing(tmp_path):
+    denials = [ruling("denied", governing_clause_refs=("SKILL.md#lookup",)), Decision(False, "by the user's own rule")]
+    assert [event["declared"]["granted"] for event in seal(tmp_path, *[("t", d, {}) for d in denials])] == [None, None]
+
+
 def test_consistent_takes_a_control_that_ran_and_was_refused(tmp_path):
     controls = [NegativeControl("x", True), None, NegativeControl("x", False)]
     sealed = seal(tmp_path, *[("lookup", ruling(control=control), {}) for control in controls])

@@ -3,12 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
 
 from csoai_min import canonical_json
 
-MAX_KEPT_BYTES = 2**20
+_MAX_KEPT = 2**20  # Characters.
 _MAX_KEPT_DEPTH = 32
 _MAX_EXACT = 2**53  # Past this, JSON readers disagree on a number, and so on an event's id.
 
@@ -17,9 +15,9 @@ class Digester:
     def __init__(self, secret: bytes) -> None:
         self._keyed = hashlib.blake2b(key=secret, digest_size=32)
 
-    def digest(self, salt: str, arguments: object) -> str:
+    def digest(self, salt: str, spelt: str) -> str:
         """The salt keeps equal arguments from showing as equal, to a reader who can also prompt the agent."""
-        return self.of_text(f"{len(salt)}:{salt}{spell(arguments)}")
+        return self.of_text(f"{len(salt)}:{salt}{spelt}")
 
     def of_text(self, text: str) -> str:
         digest = self._keyed.copy()
@@ -27,14 +25,14 @@ class Digester:
         return digest.hexdigest()
 
 
-def keep(arguments: object) -> Any:
-    """The arguments themselves if plain JSON can hold them exactly, and otherwise a string that shows them."""
-    text = spell(arguments)
-    with suppress(Exception):
-        if len(text) <= MAX_KEPT_BYTES and _is_plain(arguments, _MAX_KEPT_DEPTH):
-            canonical_json(arguments)  # Refuses half a surrogate pair.
-            return arguments
-    return clip(text, MAX_KEPT_BYTES // 4)
+def keep(arguments: object, spelt: str) -> str:
+    """As canonical JSON: the arguments themselves if it can hold them exactly, or else a string that shows them."""
+    try:
+        if len(spelt) <= _MAX_KEPT and _is_plain(arguments, _MAX_KEPT_DEPTH):
+            return canonical_json(arguments).decode()
+    except ValueError:  # Half a surrogate pair.
+        pass
+    return canonical_json(clip(spelt, _MAX_KEPT // 4)).decode()
 
 
 def clip(value: object, limit: int) -> str:

@@ -9,17 +9,19 @@ import json
 import os
 import time
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from functools import lru_cache
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from csoai_extras.events import EncodedEvent, encode_event, make_event
 from csoai_extras.governance import Decision
-from csoai_extras.governance.ruling import NegativeControl, Ruling
+from csoai_extras.governance.ruling import Outcome, Ruling
 from csoai_extras.keys import SigningKey, load_key
 from csoai_min import StrPath, canonical_json
 
-from .arguments import Digester, clip, keep
+from .arguments import Digester, clip, keep, spell
 from .gaps import Gap
 from .segments import Entry
 from .trail import DECISION_METHOD, GAP_METHOD
@@ -72,21 +74,9 @@ _MEANINGS = {
 }
 
 
-class _Facts(NamedTuple):
-    """What many calls have in common."""
-
-    tool: str
-    outcome: str
-    reason: str
-    clauses: tuple[str, ...]
-    conditions: tuple[str, ...]
-    capability: str | None = None
-    environment: str | None = None
-    version: str | None = None
-    content_hash: str | None = None
-    signer: str | None = None
-    control: NegativeControl | None = None
-    approver: str | None = None
+# What many calls have in common: every field of a Ruling but the ids of its call.
+_SHARED = tuple(field.name for field in fields(Ruling) if field.name not in ("tool_call_id", "call_id"))
+_shared = attrgetter(*_SHARED)
 
 
 class Recorder:
@@ -96,17 +86,18 @@ class Recorder:
         self._keep_arguments = keep_arguments
 
     def decision(self, tool_name: str, decision: Decision, arguments: object) -> Entry:
-        facts = _facts(clip(tool_name, _MAX_NAME), decision)
-        if isinstance(decision, Ruling) and decision.call_id:
+        tool, ruling = clip(tool_name, _MAX_NAME), _as_ruling(decision)
+        if ruling.call_id:
             # Keyed too: the gate makes its id from the arguments and a task's name, which tracing may reveal.
-            decision_id = self._digester.of_text(f"id {decision.decision_id}")[:32]
+            decision_id = self._digester.of_text(f"id {ruling.decision_id}")[:32]
         else:  # Nothing tells a repeat of such a call from a new one, so each counts as new.
             decision_id = os.urandom(16).hex()
-        digest = self._digester.digest(f"{decision_id} {facts.tool}", arguments)
-        call_id = _name(getattr(decision, "tool_call_id", None))
-        kept = canonical_json(keep(arguments)).decode() if self._keep_arguments else "null"
+        spelt = spell(arguments)
+        digest = self._digester.digest(f"{decision_id} {tool}", spelt)
+        call_id = _name(ruling.tool_call_id)
+        kept = keep(arguments, spelt) if self._keep_arguments else "null"
         now = timestamp(time.time_ns() // 10**6)
-        a, b, c, d, e, f = _template(facts, self._agent)
+        a, b, c, d, e, f = _template(tool, _shared(ruling), self._agent)
         text = f'{a}"{now}"{b}{kept}{c}"{digest}"{d}"{decision_id}"{e}{_quote(call_id) if call_id else "null"}{f}'
         # The name covers the arguments, so a call that is resumed with others is recorded anew.
         return Entry(digest[:32].encode(), text.encode())
@@ -139,7 +130,8 @@ def arguments_match(event: Mapping[str, Any], arguments: object, key: SigningKey
     """Whether an event's call had these arguments. It takes the private key that the sealer had."""
     key = key if isinstance(key, SigningKey) else load_key(key)
     observed = event["observed"]
-    digest = Digester(key.derive(ARGUMENTS_LABEL)).digest(f"{observed['decision_id']} {observed['tool']}", arguments)
+    digester = Digester(key.derive(ARGUMENTS_LABEL))
+    digest = digester.digest(f"{observed['decision_id']} {observed['tool']}", spell(arguments))
     return hmac.compare_digest(digest, observed["arguments_digest"])
 
 
@@ -152,19 +144,25 @@ def _second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
-def _facts(tool: str, decision: Decision) -> _Facts:
-    reason, clauses = decision.reason, tuple(decision.governing_clause_refs)
-    conditions = tuple(decision.required_conditions)
-    outcome = decision.outcome if isinstance(decision, Ruling) else ""
-    if outcome not in _MEANINGS or _MEANINGS[outcome].allowed != bool(decision.allowed):
-        if decision.allowed:
-            outcome = "asserted" if conditions else "granted"
-        else:
-            outcome = "unavailable" if clauses == ("unavailable",) else "denied"
-    if not isinstance(decision, Ruling):
-        return _Facts(tool, outcome, reason, clauses, conditions)
-    governance = (decision.environment, decision.version, decision.content_hash, decision.signer, decision.control)
-    return _Facts(tool, outcome, reason, clauses, conditions, decision.capability, *governance, decision.approver)
+def _as_ruling(decision: Decision) -> Ruling:
+    """The gate's ruling as it is. For a decision from other code, a hashable one that claims no more than it did."""
+    if isinstance(decision, Ruling):
+        if type(decision.governing_clause_refs) is type(decision.required_conditions) is tuple:
+            return decision
+        ruling = decision
+    else:
+        ruling = Ruling(decision.allowed, decision.reason)
+    clauses, conditions = tuple(decision.governing_clause_refs), tuple(decision.required_conditions)
+    return replace(ruling, governing_clause_refs=clauses, required_conditions=conditions)
+
+
+def _outcome(ruling: Ruling) -> Outcome:
+    """A ruling made by hand may have left its outcome at the default."""
+    if ruling.outcome == "denied" and ruling.governing_clause_refs == ("unavailable",) and not ruling.allowed:
+        return "unavailable"
+    if ruling.outcome in _MEANINGS and _MEANINGS[ruling.outcome].allowed == bool(ruling.allowed):
+        return ruling.outcome
+    return "denied" if not ruling.allowed else "asserted" if ruling.required_conditions else "granted"
 
 
 _quote = json.encoder.encode_basestring
@@ -172,45 +170,56 @@ _SLOT = os.urandom(16).hex()  # No model can guess it.
 
 
 @lru_cache(maxsize=1024)
-def _template(facts: _Facts, agent: str | None) -> list[str]:
+def _template(tool: str, shared: tuple[Any, ...], agent: str | None) -> list[str]:
     """An event's canonical text, cut where its time, arguments, their digest, decision id and tool call id go."""
-    allowed, state, claim, limit = _MEANINGS[facts.outcome]
+    ruling = Ruling(**dict(zip(_SHARED, shared, strict=True)))
+    outcome = _outcome(ruling)
+    allowed, state, claim, limit = _MEANINGS[outcome]
     control: dict[str, str | None] | None = None
-    if facts.outcome == "granted":
-        if facts.control is None:
+    if outcome == "granted":
+        if ruling.control is None:
             state, limit = "PARTIAL", "The decision came with no negative control."
         else:
             control = {
-                "id": f"ungranted:{clip(facts.control.capability, _MAX_NAME)}",
+                "id": f"ungranted:{clip(ruling.control.capability, _MAX_NAME)}",
                 "expected": "refused",
                 "got": "refused",
             }
-            if not facts.control.refused:  # The format lets a failed control stand only if it states no expectation.
+            if not ruling.control.refused:  # The format lets a failed control stand only if it states no expectation.
                 control |= {"expected": None, "got": "allowed"}
                 state, limit = "NOT_DISCRIMINATING", "The same policy also allowed a capability that it does not grant."
-    granted = {"granted": "outright"}.get(facts.outcome, "on conditions" if facts.conditions else "no")
     event = make_event(
-        subject={"kind": "model_run", "locator": f"tool:{facts.tool}"},
+        subject={"kind": "model_run", "locator": f"tool:{tool}"},
         claim={"text": claim, "read_at": _SLOT},
         method=_method(DECISION_METHOD),
         declared={
-            "granted": None if facts.outcome in ("exempt", "unavailable") else granted,
-            "capability": _name(facts.capability),
-            "conditions": _sentences(facts.conditions),
-            "clauses": _sentences(facts.clauses),
-            "environment": _name(facts.environment),
-            "version": _name(facts.version),
-            "content_hash": _name(facts.content_hash),
-            "signer": _name(facts.signer),
+            "granted": _granted(ruling, outcome),
+            "capability": _name(ruling.capability),
+            "conditions": _sentences(ruling.required_conditions),
+            "clauses": _sentences(ruling.governing_clause_refs),
+            "environment": _name(ruling.environment),
+            "version": _name(ruling.version),
+            "content_hash": _name(ruling.content_hash),
+            "signer": _name(ruling.signer),
         },
-        observed={"agent": agent, "tool": facts.tool, "allowed": allowed, "outcome": facts.outcome}
-        | {"reason": clip(facts.reason, _MAX_SENTENCE), "approver": _name(facts.approver)}
+        observed={"agent": agent, "tool": tool, "allowed": allowed, "outcome": outcome}
+        | {"reason": clip(ruling.reason, _MAX_SENTENCE), "approver": _name(ruling.approver)}
         | dict.fromkeys(("arguments", "arguments_digest", "decision_id", "tool_call_id"), _SLOT),
         state=state,
         negative_control=control,
         limits=[_NOT_THE_RESULT, limit],
     )
     return canonical_json(event).decode().split(f'"{_SLOT}"')
+
+
+def _granted(ruling: Ruling, outcome: Outcome) -> str | None:
+    """How the governance grants the capability. None if the ruling does not show that."""
+    if outcome == "granted":
+        return "outright"
+    if ruling.required_conditions:
+        return "on conditions"
+    grant_cited = any("#" in str(clause) for clause in ruling.governing_clause_refs)  # Yet denied, for another cause.
+    return "no" if outcome == "denied" and ruling.content_hash and not grant_cited else None
 
 
 def _method(name: str) -> dict[str, str]:
