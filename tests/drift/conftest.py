@@ -14,7 +14,9 @@ def pytest_runtest_makereport(item):
         vars(report).pop("wasxfail", None)
     if marker and report.failed:
         crash = getattr(report.longrepr, "reprcrash", None)
-        changed = " ".join((crash.message if crash else str(report.longrepr)).split())[:600]
+        changed = " ".join((crash.message if crash else str(report.longrepr)).split())
+        if len(changed) > 700:  # A server's log, say, whose cause comes last.
+            changed = f"{changed[:300]} ... {changed[-400:]}"
         report.drift = (
             f"DRIFT {item.name}\n"
             f"  what changed:  {changed}\n"

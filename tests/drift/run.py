@@ -67,14 +67,23 @@ def installed(environment):
 
 
 def pytest(environment, *paths):
-    """Whether the tests passed, and their account of each failure."""
+    """Whether the tests passed, their account of each failure, and all that they printed."""
     words = [environment / "bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *paths]
     env = {**os.environ, "PATH": f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(words, cwd=ROOT, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(done.stdout, flush=True)
     marks = ("DRIFT ", "  what changed:", "  depends on it:", "  users suffer:")
     account = [line for line in done.stdout.splitlines() if line.startswith(marks)]
-    return done.returncode == 0, "\n".join(account) or done.stdout[-1500:]
+    return done.returncode == 0, "\n".join(account) or done.stdout[-1500:], done.stdout
+
+
+def lowest_pins(environment, requirements, groups):
+    """The lowest of what we declare. The rest prefers our pins, so that upstream cannot turn this run red."""
+    pins, resolve = environment / "pins.txt", ["pip", "compile", "-", "-q", "-p", environment, "--no-annotate"]
+    lines = (ROOT / "tests/pins/frameworks.txt").read_text(encoding="utf-8").splitlines()
+    pins.write_text("\n".join(line for line in lines if line.partition("==")[0] not in requirements))
+    wanted = [*map(str, requirements.values()), *(text for g in groups for text in PROJECT["dependency-groups"][g])]
+    uv(*resolve, "--resolution", "lowest-direct", "-o", pins, stdin="\n".join(wanted))
+    return pins
 
 
 def check(adapter, wheel, environment, lowest):
@@ -85,19 +94,21 @@ def check(adapter, wheel, environment, lowest):
     try:
         uv("venv", "-q", "-p", oldest_python if lowest else sys.executable, environment)
         if lowest:
-            uv(*install, "--resolution", "lowest-direct", f"{wheel}[{adapter}]", *requirements.values())
+            pins = lowest_pins(environment, requirements, groups)
+            uv(*install, "--no-deps", wheel, "-r", pins)
         else:
             uv(*install, "--refresh", f"{wheel}[{adapter}]")
-        # Test tools come second, so that they cannot choose a framework's version.
+            # Test tools come second, so that they cannot choose a framework's version.
+            held = [f"{name}=={version}" for name, version in installed(environment).items() if name in requirements]
+            uv(*install, *(f"--group={group}" for group in groups), *held)
         versions = installed(environment)
-        shown = {name: versions[name] for name in requirements}
-        uv(*install, *(f"--group={group}" for group in groups), *(f"{n}=={v}" for n, v in shown.items()))
     except InstallError as error:
         harm = f'  depends on it: pyproject.toml\n  users suffer:  pip install ".[{adapter}]" fails'
         return False, [f"## {adapter}: FAILED", f"```\n  what changed:  {error}\n{harm}\n```"]
-    passed, account = pytest(environment, tests, *(more_tests if lowest else []))
+    passed, account, printed = pytest(environment, tests, *(more_tests if lowest else []))
+    print(printed, flush=True)
     lines = [f"## {adapter}: {'passed' if passed else 'FAILED'}"]
-    lines.append("Tried " + ", ".join(f"{name} {version}" for name, version in shown.items()) + ".")
+    lines.append("Tried " + ", ".join(f"{name} {versions[name]}" for name in requirements) + ".")
     if not passed:
         lines.append(f"```\n{account}\n```")
     if not lowest:
@@ -116,7 +127,7 @@ def newer_releases(requirements, versions, environment, tests):
             continue
         frozen = [f"{n}=={v}" for n, v in versions.items() if n != "csoai-min"]
         uv("pip", "install", "-q", "-p", environment, f"{name}=={version}")
-        passed, _ = pytest(environment, "-x", "--tb=line", tests)
+        passed, *_ = pytest(environment, "-x", tests)
         uv("pip", "install", "-q", "-p", environment, "--no-deps", *frozen)
         verdict = (
             "pass with it, so the cap may no longer be needed" if passed else "fail with it, so the cap is still needed"
@@ -149,7 +160,7 @@ def main(argv=None):
     parser.add_argument("--lowest", action="store_true")
     parser.add_argument("--summary", type=Path, metavar="FILE", help="also write the summary here, as Markdown")
     arguments = parser.parse_args(argv)
-    os.environ.pop("UV_CONSTRAINT", None)
+    os.environ.pop("UV_CONSTRAINT", None)  # The pins are for this script, and not for the environments that it makes.
     results, lines = [], []
     with tempfile.TemporaryDirectory() as work:
         uv("build", "-q", "--wheel", "--out-dir", work)
