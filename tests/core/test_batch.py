@@ -26,7 +26,10 @@ def verify(events=(ONE, TWO), **options):
 def with_id_of(preimage, members):
     """Verify a one-line batch whose signer took the id over `preimage` and wrote `members` on the line."""
     event_id = "sha256:" + sha256(preimage.encode(errors="surrogatepass")).hexdigest()
-    return verify([{"event_id": event_id}], raw=f'{{"event_id":"{event_id}",{members}}}'.encode()).verification
+    line = f'{{"event_id":"{event_id}",{members}}}'.encode()
+    # A leading space sends a line past the short cut, to the full check.
+    [verification] = {verify([{"event_id": event_id}], raw=raw).verification for raw in (line, b" " + line)}
+    return verification
 
 
 @pytest.mark.parametrize(
@@ -188,6 +191,10 @@ def test_the_line_limit_is_exact(ending):
         "UNCHECKABLE",
         "events.jsonl line 2 is larger than the limit of 16 MiB",
     )
+
+
+def test_the_lines_after_the_longest_do_not_count_towards_it():
+    assert verify([ONE, TWO, ONE], raw=line_of(ONE) + line_of(TWO)[:-1].ljust(MAX_SMALL) + b"\n" + line_of(ONE))
 
 
 def test_an_envelope_past_its_limit_is_unchecked():

@@ -19,7 +19,7 @@ def test_canonical_json_agrees_with_rfc8785(value):
 
 def test_every_power_of_ten_agrees_with_rfc8785():
     numbers = [float(f"{digits}e{power}") for power in range(-30, 30) for digits in ("1", "-1", "1.25", "-9.875")]
-    assert canonical_json(numbers) == rfc8785.dumps(numbers)
+    assert canonical_json([*numbers, -0.0]) == rfc8785.dumps([*numbers, -0.0])
 
 
 def test_rfc8785_vectors(public):

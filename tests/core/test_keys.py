@@ -137,6 +137,11 @@ def test_a_document_speaks_only_for_its_own_did(pin):
         assert verdict(pin({**SPARE, "id": "#own"}, id=other, assertionMethod=[METHOD])) == "UNVERIFIABLE_KEY"
 
 
+@pytest.mark.parametrize("key_id", [KEY.did, KEY.did + "#a#b"])
+def test_a_keys_did_ends_at_the_first_hash_sign(pin, key_id):
+    assert load_keys(pin({**METHOD, "id": key_id})).find(key_id) == PUBLIC
+
+
 def test_a_revocation_holds_in_either_order(pin):
     revoked = pin({**METHOD, "revoked": PAST})
     assert verdict(DID_JSON, revoked) == verdict(revoked, DID_JSON) == "UNVERIFIABLE_KEY"

@@ -216,6 +216,13 @@ def test_a_file_swapped_while_it_is_read_is_never_valid_with_the_other_content(t
         assert "line ends" not in result.reason
 
 
+def test_changed_bytes_stay_invalid_if_the_file_then_vanishes(tmp_path):
+    path = sign_file(tmp_path / "r.json", "r.signed.json")
+    path.write_bytes(b"changed")
+    [result] = verify_each([path], KEYS, progress=lambda size: size == 7 and path.unlink())
+    assert result.verification == "INVALID"
+
+
 def test_nothing_outside_the_allowed_folders_is_read(tmp_path):
     forge_batch("root/in", [event()])
     forge_batch("root-outside", [event()])

@@ -132,7 +132,8 @@ def test_the_whole_event_is_what_was_hashed_even_after_the_file_changes(tmp_path
 
 
 def test_a_long_value_is_cut_short_in_a_reason():
-    assert len(row(state="x" * 10_000)["reason"]) < 400
+    found = row(state="x" * 10_000)
+    assert (found["verification"], "x..." in found["reason"], len(found["reason"]) < 400) == ("VALID", True, True)
 
 
 def test_a_correction_reaches_across_batches_of_one_did_only(tmp_path):

@@ -38,6 +38,7 @@ def forks(monkeypatch):
 def test_workers_give_the_same_results_in_the_same_order(tree, forks):
     alone = list(verify_each([tree], KEYS))
     assert verify_dir(tree / "big", KEYS) == alone[-3]
+    assert csoai_min.verify_bytes(*((tree / "big" / name).read_bytes() for name in csoai_min.BATCH_FILES), KEYS)
     assert forks == []
     read = []
     assert list(verify_each([tree], KEYS, workers=2, progress=read.append)) == alone
