@@ -53,8 +53,7 @@ def with_id_of(preimage, members):
         *({"raw": LINES + junk} for junk in (b"junk", b"[]", b"null", b"{}", b'{"event_id":7}', b"\xff", line_of(ONE))),
         {"raw": LINES.replace(b"\n", b"\r")},
         {"raw": LINES.replace(b"\n", b"")},
-        {"raw": LINES.replace(b"\n", b" x\n")},
-        {"raw": LINES.replace(b"\n", b"\x0c\n")},
+        *({"raw": LINES.replace(b"\n", b" %c\n" % byte)} for byte in range(128) if byte not in b" \t\r\n"),
         {"raw": LINES.replace(b', "state"', b',\n"state"')},
     ],
     ids=numbered,
@@ -206,8 +205,10 @@ def test_an_envelope_past_its_limit_is_unchecked():
 @pytest.mark.parametrize("chunk", [1, 7, len(line_of(ONE)), len(line_of(ONE)) + 1])
 def test_chunk_boundaries_change_nothing(chunk, monkeypatch):
     events = [ONE, event(claim={"text": "é🙂"}, state="PASS"), TWO]
-    batch, signed, raw = forge_files(events, events_file={"bytes": len(b"".join(map(line_of, events)))})
+    size, counts = len(b"".join(map(line_of, events))), {"CONSISTENT": 1, "PASS": 1, "DIVERGENT": 1}
+    batch, signed, raw = forge_files(events, events_file={"bytes": size}, state_counts=counts)
     whole = verify_bytes(batch, signed, raw, KEYS)
+    assert whole.sha256 == sha256(batch).hexdigest()
     monkeypatch.setattr(csoai_min, "_CHUNK", chunk)
     assert verify_bytes(batch, signed, raw, KEYS) == whole
     assert "line 2" in whole.events[1].reason
