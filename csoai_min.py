@@ -222,14 +222,16 @@ def _spell(value: Any, number: Callable[[float], str], order: Callable[[Any], li
             text = _quote(item) if type(item) is str else "null" if item is None else _spell(item, number, order)
             members.append(f"{_quote(name)}:{text}")
         return f"{{{','.join(members)}}}"
+    if type(value) is int:
+        return f"{value}"
     if isinstance(value, float):
         return number(value)
+    if isinstance(value, (list, tuple)):
+        return f"[{','.join([_quote(v) if type(v) is str else _spell(v, number, order) for v in value])}]"
     if isinstance(value, str):
         return _quote(value)
     if isinstance(value, int):
         return "true" if value is True else "false" if value is False else int.__repr__(value)
-    if isinstance(value, (list, tuple)):
-        return f"[{','.join([_spell(item, number, order) for item in value])}]"
     if value is None:
         return "null"
     raise TypeError(f"a value of type {type(value).__name__}")
@@ -250,10 +252,10 @@ def _javascript_order(members: Iterable[str]) -> list[str]:
 
 def _rfc_number(number: float) -> str:
     """RFC 8785 §3.2.2.3: Python's shortest digits, laid out as ECMAScript does."""
-    text = float.__repr__(number)
-    if "n" in text:  # "nan" or "inf"
-        raise ValueError(f"JSON has no number {text}")
+    text = repr(float(number))
     if "e" not in text:
+        if "n" in text:  # "nan" or "inf"
+            raise ValueError(f"JSON has no number {text}")
         return text.removesuffix(".0") if number else "0"
     mantissa, exponent = text.split("e")
     power = int(exponent)
@@ -691,7 +693,7 @@ def _identify_quickly(line: bytes) -> tuple[str, dict[str, Any]] | None:
             and quotes_kept == marks.count(b'"')
             and ("\\" not in text or "\\u0022" not in text)
             # The encoder sorts by code point. UTF-16 order differs only between U+E000..U+FFFF and what lies above.
-            and not ((0xEE in spelt or 0xEF in spelt) and _NAME_ABOVE_FFFF.search(spelt))
+            and not ((0xEE in spelt or 0xEF in spelt) and b":" in _AFTER_STRINGS_ABOVE_FFFF(spelt))
             and (len(marks) - quotes_kept <= MAX_DEPTH or not _too_deep([*event.values(), *outside]))
         ):
             return event_id, event
@@ -718,7 +720,7 @@ _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]  # What jso
     None, lambda marked: f"\ud800{_rfc_number(marked.real)}\ud800", _quote, None, ":", ",", True, False, False
 )
 _ALL_BUT_QUOTES_AND_OPENERS = bytes(set(range(256)) - set(b'"[{'))
-_NAME_ABOVE_FFFF = re.compile(rb'[\xf0-\xf4][^"\\\xf0-\xf4]*(?:\\.[^"\\\xf0-\xf4]*)*":')
+_AFTER_STRINGS_ABOVE_FFFF = re.compile(rb'[\xf0-\xf4][^"\\]*(?:\\.[^"\\]*)*"(.)').findall  # After a name comes ":".
 
 
 # ---- Bundles and bytes
@@ -794,7 +796,7 @@ class Target(NamedTuple):
         return self.envelope == "batch.signed.json"
 
     def files(self) -> list[str]:
-        """The files that it is read from, the bulk last."""
+        """The files that it is read from."""
         if self.is_batch:
             return [os.path.join(self.path, name) for name in BATCH_FILES]
         return [os.path.join(os.path.dirname(self.path), self.envelope), self.path] if self.envelope else [self.path]
@@ -847,7 +849,7 @@ def verify_each(
 def _size(target: Target) -> int:
     """The work in a target, in bytes of events. A signature costs as much as 10 kB of them."""
     with suppress(OSError, ValueError):
-        return 10_000 + os.stat(target.files()[-1]).st_size
+        return 10_000 + os.stat(f"{target.path}/events.jsonl" if target.is_batch else target.path).st_size
     return 0
 
 

@@ -98,7 +98,7 @@ def test_llamastack_on_an_older_python_fails_clearly(sources, tmp_path):
 @pytest.mark.parametrize(
     ("extra", "code"),
     [
-        ("nat", "import csoai_extras.nat.evaluator"),
+        ("nat", "import csoai_extras.nat.register"),
         ("llamastack", "import csoai_extras.llamastack.provider"),
         ("deepagents", "from csoai_extras.deepagents import build"),
         ("governance", "from csoai_extras.governance import Policy; Policy('- a')"),

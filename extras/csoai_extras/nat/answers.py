@@ -51,6 +51,7 @@ class AnswerReader:
     def __init__(self) -> None:
         self._probe = "sha256:" + os.urandom(32).hex()
         self._known: dict[bytes, bytes] = {}  # The digest of a text with the probe for its id -> its batch's digest.
+        self._last = "", b""  # The last such text, and its digest. Comparing is far quicker than hashing.
 
     def read(self, answer: object) -> InFolder | Inline:
         """Raises Refusal when the answer cites nothing."""
@@ -99,7 +100,9 @@ class AnswerReader:
         if not (slot := _EVENT_ID.match(text, max(text.rfind('"event_id"'), 0))):
             return None
         probed = text[: slot.start(1)] + self._probe + text[slot.end(1) :]
-        likeness = sha256(probed.encode(errors="surrogatepass")).digest()
+        if probed != self._last[0]:
+            self._last = probed, sha256(probed.encode(errors="surrogatepass")).digest()
+        likeness = self._last[1]
         if likeness in self._known:
             return Inline(self._known[likeness], slot[1], None)
         with suppress(Refusal):

@@ -8,15 +8,17 @@ import os
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from nat.builder.evaluator import EvaluatorInfo
-from nat.cli.register_workflow import register_evaluator
-from nat.data_models.evaluator import EvaluatorBaseConfig
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
-
 from csoai_extras import require_extra
-from csoai_extras.nat.command import EvalCommand, refuse_config
 from csoai_extras.roots import Roots
 from csoai_min import INVALID, STATES, UNVERIFIABLE_KEY, InputError, Keys, load_keys
+
+with require_extra("nat"):
+    from nat.builder.evaluator import EvaluatorInfo
+    from nat.cli.register_workflow import register_evaluator
+    from nat.data_models.evaluator import EvaluatorBaseConfig
+    from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+    from csoai_extras.nat.command import EvalCommand, refuse_config
 
 
 def _as_texts(value: Any) -> Any:
