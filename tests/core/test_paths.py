@@ -156,7 +156,10 @@ def test_a_namesake_of_a_signed_file_is_not_accused(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("name", "envelope_name"), [("r.json", "r.signed.json"), ("r.pdf", "r.pdf.signed.json")])
+@pytest.mark.parametrize(
+    ("name", "envelope_name"),
+    [("r.json", "r.signed.json"), ("r.json", "r.json.signed.json"), ("r.pdf", "r.pdf.signed.json")],
+)
 def test_the_signed_path_cannot_excuse_a_change(name, envelope_name, tmp_path):
     sign_file(tmp_path / name, envelope_name, path="other.txt").write_bytes(b"changed")
     assert found(name) == [(name, "INVALID")]
@@ -171,6 +174,7 @@ def test_a_saved_bundle(tmp_path):
     for name, content in (("whole", text), ("cut", text[:500]), ("other", '{"a": 1}')):
         (tmp_path / name).write_text(content, encoding="utf-8-sig")
     assert found("whole", "cut", "other") == [("whole", "VALID"), ("cut", "INVALID"), ("other", "UNCHECKABLE")]
+    assert found("whole", allow=Roots(["."]).allows) == [("whole", "VALID")]
     assert [e.data for e in verify_file("whole", KEYS).events] == [event()]
     assert "no .signed.json" in verify_file("other", KEYS).reason
 

@@ -1,6 +1,7 @@
 """Several processes give the answers of one, and start only when asked."""
 
 import os
+import signal
 import threading
 
 import pytest
@@ -83,6 +84,25 @@ def test_the_work_of_a_dead_process_is_done_here(forks):
     items = [bytes([number]) * 200_000 for number in range(9)]
     answers = process_map(lambda item: os._exit(1) if item[0] == 2 and os.getpid() != parent else item, items, 2)
     assert list(answers) == items
+
+
+def test_an_answer_that_is_cut_off_is_worked_out_here(monkeypatch):
+    parent, dump = os.getpid(), csoai_min.pickle.dump
+
+    def dump_or_die(value, file):
+        if os.getpid() != parent:
+            os.write(file.fileno(), csoai_min.pickle.dumps(value)[:-9])
+            os._exit(1)
+        dump(value, file)
+
+    monkeypatch.setattr(csoai_min.pickle, "dump", dump_or_die)
+    assert list(process_map(bytes, [99, 98], 2)) == [bytes(99), bytes(98)]
+
+
+def test_a_host_program_may_ignore_its_children(request):
+    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    request.addfinalizer(lambda: signal.signal(signal.SIGCHLD, previous))
+    assert list(process_map(str, range(3), 2)) == list("012")
 
 
 def test_an_error_in_a_process_reaches_the_caller(forks):

@@ -69,7 +69,8 @@ def run_nat(folder, *arguments, program=NAT):
         timeout=600,
     )
     file = folder / "out" / "evidence_output.json"
-    return NatRun(done.returncode, done.stdout, json.loads(file.read_bytes()) if file.is_file() else None)
+    log = done.stdout.replace("\x1b[0m", "")  # NAT resets the colours; where that lands depends on buffering.
+    return NatRun(done.returncode, log, json.loads(file.read_bytes()) if file.is_file() else None)
 
 
 def nat_eval(folder, dataset, *arguments, **config):
