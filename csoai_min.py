@@ -340,6 +340,10 @@ class Keys:
             raise Refusal(UNVERIFIABLE_KEY, f"the key {_show(key_id)} {key.why}")
         return key.public
 
+    def pinned(self) -> dict[str, bytes]:
+        """Every pinned public key by its id, whether or not it may still sign."""
+        return {key_id: key.public for key_id, key in self._keys.items()}
+
     def verify(self, key_id: str, message: bytes, signature: bytes) -> None:
         """Raise Refusal unless that key signed the message. libsodium refuses malleable and small-order forms."""
         public = self.find(key_id)

@@ -19,8 +19,8 @@ from langchain_core.tools import tool
 from csoai_extras.cli import main as csoai_min
 from csoai_extras.deepagents import build
 from csoai_extras.governance import FileSource, sign_governance
-from csoai_extras.keys import generate_key
 from csoai_extras.sealing import BatchSealer
+from csoai_extras.signing.keys import generate_key
 
 SKILL = """\
 # Support agent

@@ -9,8 +9,8 @@ from csoai_extras import MissingExtraError
 
 # Each module has `configure(parser)`. Only the chosen one is imported, so no command pays for another's imports.
 _COMMANDS = {
-    "keygen": ("csoai_extras.keys", "make a signing key and its DID document"),
-    "sign": ("csoai_extras.signing", "turn events into a signed batch"),
+    "keygen": ("csoai_extras.signing.keys", "make a signing key and its DID document"),
+    "sign": ("csoai_extras.signing.batches", "turn events into a signed batch"),
     "governance": ("csoai_extras.governance.cli", "check or sign an agent's governance"),
     "audit": ("csoai_extras.sealing.cli", "verify an agent's trail and print its timeline"),
     "dataset": ("csoai_extras.nat.dataset", "turn batches into a NeMo Agent Toolkit dataset"),

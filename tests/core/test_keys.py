@@ -7,7 +7,7 @@ import nacl.signing
 import pytest
 
 import csoai_min
-from csoai_extras.keys import SigningKey
+from csoai_extras.signing.keys import SigningKey
 from csoai_min import InputError, Refusal, load_keys, verify_bytes
 from tests.support import numbered
 from tests.support.evidence import DID_JSON, KEY, KEYS, event, forge_batch, forge_files

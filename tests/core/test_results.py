@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import csoai_min
-from csoai_extras.keys import SigningKey
+from csoai_extras.signing.keys import SigningKey
 from csoai_min import STATES, link_corrections, load_keys, verify_bundle, verify_bytes
 from tests.core.strategies import json_values
 from tests.support import numbered

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from csoai_extras.governance import GovernanceError, ProposedAction, sign_governance, verify_governance
 from csoai_extras.governance.versions import version_key
-from csoai_extras.keys import SigningKey
+from csoai_extras.signing.keys import SigningKey
 from csoai_min import INVALID, UNCHECKABLE, UNVERIFIABLE_KEY, InputError, load_keys
 from tests.fuzz import fuzz_governance_bundle
 from tests.governance.support import DID_JSON, ENVIRONMENT, pinned_keys, resign, signed_bundle

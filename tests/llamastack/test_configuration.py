@@ -6,8 +6,8 @@ import sys
 import pytest
 import yaml
 
-from csoai_extras.keys import generate_key, load_key
 from csoai_extras.llamastack.config import CsoaiConfig
+from csoai_extras.signing.keys import generate_key, load_key
 from csoai_min import InputError
 from tests.llamastack.support import BENCHMARKS, SHIPPED, Server, StartError, shipped_config, states
 from tests.support.evidence import DID_JSON, FIVE_RESULTS, event, forge_batch

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from csoai_extras.cli import main
-from csoai_extras.keys import generate_key
+from csoai_extras.signing.keys import generate_key
 from tests.nat.support import fixture_answers, nat_eval, rows_of, run_nat, write_config
 from tests.support.docs import run_page
 from tests.support.evidence import DID_JSON, FIVE_RESULTS, FIXTURES, ROOT, bundle_of, event, forge_files

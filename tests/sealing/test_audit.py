@@ -14,10 +14,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from csoai_extras.keys import SigningKey
 from csoai_extras.sealing import BatchSealer, audit
 from csoai_extras.sealing.timeline import text_lines
 from csoai_extras.sealing.trail import Link
+from csoai_extras.signing.keys import SigningKey
 from csoai_min import load_keys, verify_dir
 from tests.sealing.support import batches, findings, make_trail, ruling, run
 from tests.support.evidence import DID_JSON, KEY, KEYS, event, forge_batch

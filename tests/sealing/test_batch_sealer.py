@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from csoai_extras.keys import SigningKey, generate_key
 from csoai_extras.sealing import BatchSealer, Sealers, audit, disk, journal
 from csoai_extras.sealing.seen import Seen
 from csoai_extras.sealing.segments import Entry
+from csoai_extras.signing.keys import SigningKey, generate_key
 from csoai_min import InputError, load_keys
 from tests.sealing.support import batches, call_ids, events, findings, make_trail, python, ruling, wait_for
 from tests.support.evidence import KEY, KEYS, forge_batch
@@ -28,7 +28,7 @@ def sizes(folder):
 
 def leave_unsealed(folder, decisions=3, key="KEY"):
     done = python(
-        f"from csoai_extras.keys import load_key\nsealer = BatchSealer(sys.argv[1], key={key})\n"
+        f"from csoai_extras.signing.keys import load_key\nsealer = BatchSealer(sys.argv[1], key={key})\n"
         f"for n in range({decisions}): sealer('lookup', ruling(call_id=f'c{{n}}', tool_call_id=str(n)), {{}})\n"
         "os._exit(0)",
         folder,

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csoai_extras import signing
 from csoai_extras.cli import main
+from csoai_extras.signing import batches as signing
 from csoai_extras.signing import encode_event, make_event, sign_events, write_batch
 from csoai_min import MAX_DEPTH, MAX_SMALL, InputError, verify_dir, verify_each
 from tests.core.strategies import json_values

@@ -28,7 +28,7 @@ from .policy import SKILL_FILE, Policy, compile_policy
 from .versions import VersionKey, version_key
 
 if TYPE_CHECKING:
-    from csoai_extras.keys import SigningKey
+    from csoai_extras.signing.keys import SigningKey
 
 SCHEMA = "acp.bundle/1"
 MAX_BUNDLE = 8 * MIB
@@ -57,6 +57,8 @@ class Governance:
     signer: str
     files: Mapping[str, str] = field(repr=False, compare=False)
     policy: Policy = field(repr=False, compare=False)
+    bundle: bytes = field(repr=False, compare=False)
+    """The signed bundle as canonical JSON, for a trail to keep."""
 
 
 def verify_governance(bundle: SignedBundle, keys: Keys, environment: str) -> Governance:
@@ -86,7 +88,9 @@ def verify_governance(bundle: SignedBundle, keys: Keys, environment: str) -> Gov
     except ValueError as error:
         raise GovernanceError(f"the version {version!r:.100} cannot be ordered: {error}") from None
     policy = compile_policy(files.get(SKILL_FILE))
-    return Governance(environment, str(version), order, content_hash, signer, MappingProxyType(files), policy)
+    proof = {name: signature[name] for name in ("algorithm", "keyId", "value")}
+    whole = canonical_json({"manifest": manifest, "files": files, "signature": proof})
+    return Governance(environment, str(version), order, content_hash, signer, MappingProxyType(files), policy, whole)
 
 
 def split_bundle(bundle: object) -> tuple[dict[str, Any], dict[str, str], dict[str, Any]]:

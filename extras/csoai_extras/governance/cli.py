@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from csoai_extras.files import write_atomically
-from csoai_extras.keys import load_key
+from csoai_extras.signing.keys import load_key
 from csoai_min import VALID, InputError, exit_status, load_keys, printable, write_lines
 
 from .bundle import MAX_BUNDLE, GovernanceError, sign_governance, split_bundle, verify_governance

@@ -163,6 +163,7 @@ class Gate:
         if self._sealer is None:
             return ruling
         ruling = replace(ruling, call_id=call.call_id or uuid4().hex, tool_call_id=call.tool_call_id)
+        ruling = replace(ruling, decision_id=f"{ruling.call_id}-{ruling.outcome}")
         if self._first_time(ruling.decision_id):
             try:
                 self._sealer(call.tool, ruling, _private_copy(call.args))

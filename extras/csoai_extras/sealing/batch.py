@@ -12,8 +12,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from csoai_extras.files import sync_folder, write_atomically
-from csoai_extras.keys import SigningKey, load_key
 from csoai_extras.signing import write_batch
+from csoai_extras.signing.keys import SigningKey, load_key
 from csoai_min import InputError, StrPath
 
 from .base import JournalledSealer, log, require_positive

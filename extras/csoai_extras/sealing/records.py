@@ -15,10 +15,10 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from csoai_extras.events import EncodedEvent, encode_event, make_event
 from csoai_extras.governance import Decision
 from csoai_extras.governance.ruling import Outcome, Ruling
-from csoai_extras.keys import SigningKey, load_key
+from csoai_extras.signing.events import EncodedEvent, encode_event, make_event
+from csoai_extras.signing.keys import SigningKey, load_key
 from csoai_min import StrPath, canonical_json
 
 from .arguments import Digester, clip, keep, spell

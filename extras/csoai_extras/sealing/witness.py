@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from csoai_extras.keys import SigningKey, load_key
+from csoai_extras.signing.keys import SigningKey, load_key
 from csoai_min import InputError, StrPath, printable
 
 from .base import JournalledSealer, log, require_positive

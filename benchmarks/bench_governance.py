@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from benchmarks.harness import Figure, command, peer_path, script, side_by_side
 from csoai_extras import governance
-from tests.bench.harness import Figure, command, peer_path, script, side_by_side
 from tests.governance.support import DID_JSON, KEY_FILE
 
 PEER = "getvda-evaluator"

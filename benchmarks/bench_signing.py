@@ -2,8 +2,8 @@
 
 import itertools
 
+from benchmarks.harness import Figure, command, peak_mib, script, side_by_side
 from csoai_extras.signing import sign_events
-from tests.bench.harness import Figure, command, peak_mib, script, side_by_side
 from tests.support.evidence import KEY, KEY_FILE, bulk_events, line_of
 
 INPUTS = [("usual", 3), ("usual", 5_000), ("usual", 50_000)]

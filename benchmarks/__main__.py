@@ -1,4 +1,4 @@
-"""Run the benchmarks and print Markdown tables: `python -m tests.bench [AREA...]`."""
+"""Run the benchmarks and print Markdown tables: `python -m benchmarks [AREA...]`."""
 
 import argparse
 import importlib
@@ -27,14 +27,14 @@ def row(figure):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.bench")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)}; all by default")
     areas = parser.parse_args().areas or AREAS
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
     for area in areas:
         print(f"\n## {area}\n\n| Interface | Input | Ours | Beside | Theirs | Ratio | Notes |\n" + "|---" * 7 + "|")
         with tempfile.TemporaryDirectory() as work:
-            for figure in importlib.import_module(f"tests.bench.bench_{area}").run(Path(work)):
+            for figure in importlib.import_module(f"benchmarks.bench_{area}").run(Path(work)):
                 print(row(figure), flush=True)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import httpx
 
-from tests.bench.harness import Figure, peer_path, side_by_side, tree_mib
+from benchmarks.harness import Figure, peer_path, side_by_side, tree_mib
 from tests.llamastack.support import Server, scores, shipped_config
 from tests.support.evidence import DID_JSON, bulk_events, forge_batch
 

@@ -9,7 +9,7 @@ import sys
 import rfc8785
 
 import csoai_min
-from tests.bench.harness import Figure, command, peak_mib, peer_path, script, side_by_side
+from benchmarks.harness import Figure, command, peak_mib, peer_path, script, side_by_side
 from tests.support.evidence import DID_JSON, KEYS, bulk_events, forge_batch
 
 ISSUER, PROVIDER = "`csoai-evidence verify`", "provider's `verify_dir`"

@@ -12,22 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import csoai_min
-from csoai_extras.events import EncodedEvent, encode_event, encode_line, make_event
 from csoai_extras.files import staging_path, sync_folder, write_new
-from csoai_extras.keys import SigningKey, generate_key, load_key
+from csoai_extras.signing.events import EncodedEvent, encode_event, encode_line
+from csoai_extras.signing.keys import SigningKey, load_key
 from csoai_min import MAX_LOADED, MAX_SMALL, MAX_STREAMED, MIB, InputError, StrPath, canonical_json
-
-__all__ = [
-    "EncodedEvent",
-    "SigningKey",
-    "encode_event",
-    "envelope",
-    "generate_key",
-    "load_key",
-    "make_event",
-    "sign_events",
-    "write_batch",
-]
 
 _Item = TypeVar("_Item")
 _MOST_FAULTS = 20

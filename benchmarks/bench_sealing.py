@@ -8,11 +8,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+from benchmarks.harness import Figure, command, peak_mib, peer_path, script, side_by_side
 from csoai_extras.sealing import BatchSealer, WitnessSealer, disk
 from csoai_extras.sealing.records import Recorder, encoded
 from csoai_extras.sealing.trail import Link, batch_name
 from csoai_extras.signing import write_batch
-from tests.bench.harness import Figure, command, peak_mib, peer_path, script, side_by_side
 from tests.sealing.support import ruling
 from tests.sealing.witness_server import API_KEY, WitnessServer
 from tests.support.evidence import DID_JSON, KEY

@@ -9,9 +9,9 @@ import os
 import subprocess
 import sys
 
+from benchmarks.harness import Figure, command, peak_mib, peer_path, script, side_by_side
 from csoai_extras.nat.evaluator import Evaluator
 from csoai_extras.roots import Roots
-from tests.bench.harness import Figure, command, peak_mib, peer_path, script, side_by_side
 from tests.nat.support import NAT, QUIET, batch_bundles, eval_input, rows_of, write_config
 from tests.support.evidence import BULK_KINDS, DID_JSON, KEYS, bulk_events, forge_batch
 

@@ -15,8 +15,8 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 
+from benchmarks.harness import Figure, peer_path, side_by_side
 from csoai_extras.deepagents import build
-from tests.bench.harness import Figure, peer_path, side_by_side
 from tests.deepagents.support import call, delegate, scripted
 from tests.governance.support import DID_JSON, ENVIRONMENT, signed_bundle
 
