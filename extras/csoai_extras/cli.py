@@ -9,10 +9,15 @@ from csoai_extras import MissingExtraError
 
 # Each module has `configure(parser)`. Only the chosen one is imported, so no command pays for another's imports.
 _COMMANDS = {
+    "check": ("csoai_extras.expectations.cli", "verify evidence and fail unless it meets your expectations"),
+    "report": ("csoai_extras.report.cli", "verify evidence or a trail and write a report"),
     "keygen": ("csoai_extras.signing.keys", "make a signing key and its DID document"),
     "sign": ("csoai_extras.signing.batches", "turn events into a signed batch"),
-    "governance": ("csoai_extras.governance.cli", "check or sign an agent's governance"),
+    "sign-file": ("csoai_extras.signing.single_file", "sign any file, such as a PDF"),
+    "revoke": ("csoai_extras.signing.revocation", "mark a key as revoked in its DID document"),
+    "governance": ("csoai_extras.governance.cli", "draft, check, test and sign an agent's policy"),
     "audit": ("csoai_extras.sealing.cli", "verify an agent's trail and print its timeline"),
+    "mcp": ("csoai_extras.mcp.cli", "put the gate in front of an MCP server"),
     "dataset": ("csoai_extras.nat.dataset", "turn batches into a NeMo Agent Toolkit dataset"),
 }
 
