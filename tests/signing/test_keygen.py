@@ -12,11 +12,6 @@ from tests.support.evidence import DID_JSON, KEY, KEY_FILE, KEYS, event
 DID = "did:web:example.org"
 
 
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def keygen(key="key.json", did=DID, document="did.json"):
     return main(["keygen", did, "--key", key, "--did", document])
 

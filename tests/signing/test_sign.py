@@ -20,11 +20,6 @@ from tests.support.evidence import ABSENT, DID_JSON, FIVE_RESULTS, FIXTURES, KEY
 GOOD = line_of(event(event_id=ABSENT))
 
 
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def sign(data, out="out"):
     Path("in.jsonl").write_bytes(data)
     return main(["sign", "in.jsonl", "--key", str(KEY_FILE), "--out", out])
@@ -79,6 +74,7 @@ def test_real_events_can_be_signed_again(public):
         ({"state": "PARTIAL", "negative_control": {"expected": "A", "got": "B"}}, "differs"),
         ({"subject": {"kind": "robot", "locator": "x"}}, "subject.kind"),
         ({"claim": {"text": ""}}, "claim.text"),
+        ({"claim": {"text": "x", "read_at": "last week"}}, "claim.read_at must be a date"),
         ({"claim": {"text": "x", "source_sha256": "abc"}}, "source_sha256"),
         ({"claim": {"text": "It is Compliant."}}, "'compliant'"),
         ({"method": {"id": "m", "holder": "csoai"}}, "method.version"),
@@ -105,11 +101,13 @@ def test_a_broken_rule_is_refused_by_line_and_nothing_is_written(changes, rule, 
         (b"\n", "holds no events"),
         (GOOD + b'{"a":1,"a":2}', "line 2: it is not well-formed JSON: the member 'a' is repeated"),
         (GOOD + b"7", "line 2: it is not a JSON object"),
-        (GOOD.replace(b"null", b"1e999"), "line 1: JSON has no number inf"),
+        (GOOD.replace(b'"value": null', b'"value": 1e999'), "line 1: JSON has no number inf"),
         (GOOD.decode().encode("utf-16"), "line 1 is not UTF-8"),
         (GOOD + GOOD.replace(b"It", b"\xe9"), "line 2 is not UTF-8"),
-        (json.dumps(event(), indent=2).encode(), "one JSON object on one line"),
-        (json.dumps([event()]).encode(), "one JSON object on one line"),
+        (json.dumps(event(), indent=2).encode() * 2, "one JSON object on each line"),
+        (b"\n[" + GOOD + b",]", "line 3, column"),
+        (b"[" + GOOD + b", 7]", "event 2: it is not a JSON object"),
+        (b" [\n]\n", "holds no events"),
         (b"x" * (MAX_SMALL + 2), "limit of 16 MiB"),
         (b"x\n" * 99, "line 20: it is not well-formed JSON at column 1: Expecting value\n  the rest"),
     ],
@@ -126,6 +124,29 @@ def test_input_as_windows_saves_it_gives_the_same_events():
     sign((b"\xef\xbb\xbf" + GOOD.replace(b"\n", b" \r\n\r\n")) * 2, "windows")
     sign(GOOD.replace(b"\n", b"\r") * 2, "cr")
     assert len({Path(name, "events.jsonl").read_bytes() for name in ("clean", "windows", "cr")}) == 1
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_gives_the_same_events_as_lines(indent):
+    events = [event(), event(state="PARTIAL")]
+    sign(b"".join(map(line_of, events)), "lines")
+    assert sign(b"\xef\xbb\xbf" + json.dumps(events, indent=indent).replace("\n", "\r\n").encode(), "array") == 0
+    assert Path("array/events.jsonl").read_bytes() == Path("lines/events.jsonl").read_bytes()
+    assert sign(json.dumps(event(), indent=indent).encode(), "one") == 0
+    assert [e.event_id for e in verify_dir("one", KEYS).events] == [event()["event_id"]]
+
+
+def test_an_array_past_its_limit_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr("csoai_extras.signing.event_files.MAX_ARRAY", 100)
+    assert sign(json.dumps([event()], indent=1).encode()) == 2
+    assert "write one event a line" in capsys.readouterr().err
+
+
+def test_the_api_refuses_an_empty_batch():
+    for signer in (sign_events, write_batch):
+        with pytest.raises(InputError, match="no events"):
+            signer(iter([]), KEY, "out")
+    assert os.listdir() == []
 
 
 def test_a_batch_is_never_overwritten(capsys):

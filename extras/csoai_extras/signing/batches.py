@@ -6,24 +6,30 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import csoai_min
 from csoai_extras.files import staging_path, sync_folder, write_new
-from csoai_extras.signing.events import EncodedEvent, encode_event, encode_line
+from csoai_extras.signing.corrections import OldBatch
+from csoai_extras.signing.dates import utc_text
+from csoai_extras.signing.event_files import read_events
+from csoai_extras.signing.events import EncodedEvent, encode_event, encode_parsed
 from csoai_extras.signing.keys import SigningKey, load_key
-from csoai_min import MAX_LOADED, MAX_SMALL, MAX_STREAMED, MIB, InputError, StrPath, canonical_json
+from csoai_min import MAX_LOADED, MAX_STREAMED, MIB, InputError, StrPath, canonical_json
 
-_Item = TypeVar("_Item")
 _MOST_FAULTS = 20
 
 
-def sign_events(events: Iterable[Mapping[str, Any]], key: SigningKey | StrPath, out: StrPath) -> str:
+def sign_events(
+    events: Iterable[Mapping[str, Any]], key: SigningKey | StrPath, out: StrPath, *, as_of: str | date | None = None
+) -> str:
     """Write events as a signed batch in the new folder `out`, or raise InputError. Returns batch.json's digest."""
-    return write_batch(_encode_all(enumerate(events, 1), encode_event, "event"), key, out)
+    encoded = _encode_all(((f"event {number}", event) for number, event in enumerate(events, 1)), encode_event)
+    return write_batch(encoded, key, out, None if as_of is None else {"as_of": as_of})
 
 
 def write_batch(
@@ -60,9 +66,13 @@ def write_batch(
 
 
 def envelope(data: bytes, key: SigningKey, artifact: Mapping[str, str] | None = None) -> bytes:
-    """The content of a `.signed.json` for these bytes. Its payload holds only text, so every reader spells it alike."""
-    described = {**(artifact or {}), "sha256": sha256(data).hexdigest()}
-    payload = {"schema": "csoai.signed-artifact/0.1", "artifact": described}
+    """The content of a `.signed.json` for these bytes."""
+    return sign_artifact({**(artifact or {}), "sha256": sha256(data).hexdigest()}, key)
+
+
+def sign_artifact(artifact: Mapping[str, str], key: SigningKey) -> bytes:
+    """An envelope for a file's description. The payload holds only text, so every reader serialises it alike."""
+    payload = {"schema": "csoai.signed-artifact/0.1", "artifact": dict(artifact)}
     message = canonical_json(payload)
     signature = {"did": key.key_id, "alg": "Ed25519", "sig_ed25519": key.sign(message).hex()}
     signature["payload_sha256"] = sha256(message).hexdigest()
@@ -93,20 +103,23 @@ def _write_events(events: Iterable[EncodedEvent], path: Path, members: Mapping[s
     }
     if clash := members.keys() & {"schema", *described}:
         raise InputError(f"batch.json's {', '.join(sorted(clash))} cannot be set")
-    now = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return {"schema": csoai_min.BATCH_SCHEMA, "as_of": now, **members, **described}
+    if not ids:
+        raise InputError("there are no events to sign; an empty batch would verify and show nothing")
+    others = dict(members)
+    as_of = utc_text(others.pop("as_of", datetime.now(timezone.utc)), "as_of")
+    return {"schema": csoai_min.BATCH_SCHEMA, "as_of": as_of, **others, **described}
 
 
-def _encode_all(
-    items: Iterable[tuple[int, _Item]], encode: Callable[[_Item], EncodedEvent], place: str
-) -> Iterator[EncodedEvent]:
-    """Encode numbered items. Faults are gathered, so that one run shows what needs mending."""
+def _encode_all(items: Iterable[tuple[str, Any]], encode: Callable[[Any], EncodedEvent]) -> Iterator[EncodedEvent]:
+    """Encode events, each given with its place. Faults are gathered, so that one run shows all there is to fix."""
     faults = []
-    for number, item in items:
+    for place, item in items:
         try:
+            if isinstance(item, InputError):
+                raise item
             yield encode(item)
         except InputError as error:
-            faults.append(f"{place} {number}: {error}")
+            faults.append(f"{place}: {error}")
             if len(faults) == _MOST_FAULTS:
                 faults.append("the rest was not read")
                 break
@@ -114,36 +127,24 @@ def _encode_all(
         raise InputError("\n  ".join(["nothing was signed", *faults]))
 
 
-def _numbered_lines(path: str) -> Iterator[tuple[int, str]]:
-    found = False
-    with open(path, encoding="utf-8", errors="surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_SMALL + 2), ""), 1):
-            if len(line) > MAX_SMALL + 1:
-                raise InputError(f"{path} line {number} is larger than the limit of {MAX_SMALL // MIB} MiB")
-            try:
-                line.encode()
-            except UnicodeError:
-                raise InputError(f"{path} line {number} is not UTF-8; save the file as UTF-8") from None
-            text = line.removeprefix("\ufeff").strip()  # On any line, since files get joined.
-            if text in ("{", "[") or (text.startswith("[") and not found):
-                raise InputError(f"{path} line {number}: write each event as one JSON object on one line (JSON Lines)")
-            if text:
-                found = True
-                yield number, text
-    if not found:
-        raise InputError(f"{path} holds no events")
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("events", metavar="EVENTS.jsonl", help="one event a line; missing ids are filled in")
+    parser.add_argument("events", metavar="EVENTS", help="one event a line, or a JSON array; missing ids are filled in")
     parser.add_argument("--key", required=True, metavar="FILE", help="a private key from `keygen`")
     parser.add_argument("--out", required=True, metavar="DIR", help="the batch folder to create")
+    parser.add_argument("--as-of", metavar="DATE", help="the batch's date (default: now)")
+    parser.add_argument(
+        "--old-batch", action="append", metavar="DIR", help="a batch with events that these correct, for short ids"
+    )
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
     key = load_key(arguments.key)
-    events = _encode_all(_numbered_lines(arguments.events), encode_line, f"{arguments.events} line")
-    write_batch(events, key, arguments.out)
+    members = {} if arguments.as_of is None else {"as_of": utc_text(arguments.as_of, "--as-of")}
+    old_batch = OldBatch(*arguments.old_batch) if arguments.old_batch else None
+    if old_batch and (others := old_batch.signers - {key.did}):
+        raise InputError(f"the old batch is from {min(others)}, so a correction from {key.did} would not count")
+    events = _encode_all(read_events(arguments.events), partial(encode_parsed, old_batch=old_batch))
+    write_batch(events, key, arguments.out, members)
     csoai_min.write_lines([csoai_min.printable(f"Signed {arguments.out} with {key.key_id}")])
     return 0

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from csoai_extras.signing.corrections import OldBatch, supersedes_member
+from csoai_extras.signing.dates import DATE_RULE, read_date, utc_text
 from csoai_min import (
     EVENT_SCHEMA,
     MAX_SMALL,
@@ -12,6 +15,7 @@ from csoai_min import (
     OUTSIDE_ID,
     InputError,
     Refusal,
+    StrPath,
     canonical_json,
     id_bytes,
     judge_event,
@@ -51,9 +55,14 @@ def make_event(
     value: float | None = None,
     negative_control: Mapping[str, Any] | None = None,
     supersedes: str | None = None,
+    old_batch: OldBatch | StrPath | None = None,
+    profile: str | None = None,
 ) -> dict[str, Any]:
-    """An event without its id. `supersedes` is the id of the event that this one corrects."""
-    return {
+    """An event without its id.
+
+    `supersedes` is the id of the event that this one corrects. With `old_batch`, it may be the short id.
+    """
+    event: dict[str, Any] = {
         "schema": EVENT_SCHEMA,
         "subject": dict(subject),
         "claim": dict(claim),
@@ -64,8 +73,16 @@ def make_event(
         "value": value,
         "negative_control": dict(negative_control or {"id": None, "expected": None, "got": "NOT_RUN"}),
         "limits": limits,
-        "supersedes": {"event_id": supersedes, "sha256": supersedes.removeprefix("sha256:")} if supersedes else None,
+        "supersedes": None,
     }
+    if isinstance(read_at := claim.get("read_at"), date):
+        event["claim"]["read_at"] = utc_text(read_at, "claim.read_at")
+    if supersedes:
+        old = old_batch if old_batch is None or isinstance(old_batch, OldBatch) else OldBatch(old_batch)
+        event["supersedes"] = supersedes_member(supersedes, old)
+    if profile is not None:
+        event["profile"] = profile
+    return event
 
 
 def encode_event(event: Mapping[str, Any]) -> EncodedEvent:
@@ -73,12 +90,11 @@ def encode_event(event: Mapping[str, Any]) -> EncodedEvent:
     return _encode(event, parsed=False)
 
 
-def encode_line(line: str) -> EncodedEvent:
-    """`encode_event` for an event given as JSON text."""
-    try:
-        return _encode(parse_json(line, "it"), parsed=True)
-    except Refusal as refusal:
-        raise InputError(refusal.reason) from None
+def encode_parsed(event: Any, old_batch: OldBatch | None = None) -> EncodedEvent:
+    """`encode_event` for what was read from a file, where `supersedes` may be a bare or short id."""
+    if isinstance(event, dict) and event.get("supersedes") is not None:
+        event["supersedes"] = supersedes_member(event["supersedes"], old_batch)
+    return _encode(event, parsed=True)
 
 
 def _encode(event: Any, parsed: bool) -> EncodedEvent:
@@ -88,7 +104,7 @@ def _encode(event: Any, parsed: bool) -> EncodedEvent:
         body = id_bytes(event)
         event_id = "sha256:" + sha256(body).hexdigest()
         outside = {name: event[name] for name in OUTSIDE_ID if name in event} | {"event_id": event_id}
-        # The line holds the very bytes that were hashed, so readers that spell large floats differently agree on it.
+        # The line holds the very bytes that were hashed, so readers that write large floats differently agree on it.
         line = canonical_json(outside)[:-1] + b"," + body[1:]
         if missing := _REQUIRED - event.keys():
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
@@ -100,7 +116,8 @@ def _encode(event: Any, parsed: bool) -> EncodedEvent:
         # Python values are judged as a reader will see them: tuples as lists, enums as strings, nesting limited.
         read = event if parsed else parse_json(line, "it")
     except (ValueError, Refusal) as error:
-        raise InputError(str(error)) from None
+        advice = "; if the event was changed on purpose, remove its event_id" if "event_id is not" in str(error) else ""
+        raise InputError(f"{error}{advice}") from None
     if broken := list(_broken_rules(read)):
         raise InputError("; ".join(broken))
     return EncodedEvent(event_id, read["state"], line)
@@ -120,6 +137,8 @@ def _broken_rules(event: Any) -> Iterator[str]:
         yield f"subject.kind must be one of {', '.join(SUBJECT_KINDS)}"
     if not (isinstance(claim.get("text"), str) and claim["text"]):
         yield "claim.text must be text"
+    if claim.get("read_at") is not None and not read_date(claim["read_at"]):
+        yield f"claim.read_at {DATE_RULE}"
     if claim.get("source_sha256") is not None and not matches("[0-9a-fA-F]{64}", claim["source_sha256"]):
         yield "claim.source_sha256 must be 64 hex digits or null"
     if not method.get("version"):

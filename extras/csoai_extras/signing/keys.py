@@ -65,7 +65,7 @@ _CONTEXT = ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/suites/jw
 
 def load_key(path: StrPath) -> SigningKey:
     """Read a key file that `generate_key` wrote. No message quotes the file's content."""
-    stored = _read_object(path, "a private key")
+    stored = read_object(path, "a private key")
     schema = stored.get("schema")
     if schema != KEY_SCHEMA:
         newer = isinstance(schema, str) and schema.startswith("csoai-min.key/")
@@ -85,7 +85,7 @@ def generate_key(did: str, key_path: StrPath, did_path: StrPath) -> SigningKey:
         raise InputError(f"{key_path} exists, and a private key is never overwritten")
     if os.path.realpath(key_path) == os.path.realpath(did_path):
         raise InputError("the private key and the DID document need separate files")
-    existing = _read_object(did_path, "a DID document") if os.path.exists(did_path) else None
+    existing = read_object(did_path, "a DID document") if os.path.exists(did_path) else None
     if existing is not None and existing.get("id") != did:
         raise InputError(f"{did_path} exists, and is not the DID document of {did}")
 
@@ -105,10 +105,11 @@ def generate_key(did: str, key_path: StrPath, did_path: StrPath) -> SigningKey:
     return key
 
 
-def _read_object(path: StrPath, use: str) -> dict[str, Any]:
+def read_object(path: StrPath, use: str, limit: int = MAX_SMALL) -> dict[str, Any]:
+    """The JSON object in a file. `use` says what it was wanted for, in the error."""
     try:
         with open(path, "rb") as file:
-            value = parse_json(file.read(MAX_SMALL), "it")
+            value = parse_json(file.read(limit), "it")
     except (OSError, Refusal) as error:
         raise InputError(f"cannot use {path} as {use}: {getattr(error, 'strerror', error)}") from None
     if not isinstance(value, dict):
