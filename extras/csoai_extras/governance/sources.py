@@ -5,13 +5,10 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from csoai_extras import require_extra
 from csoai_min import InputError, StrPath
 
 from .bundle import MAX_BUNDLE, GovernanceError
@@ -59,28 +56,14 @@ class AcpSource:
         headers: Mapping[str, str] | None = None,
         allow_http: bool = False,
     ) -> None:
-        with require_extra("governance"):
-            import httpx
-        try:
-            url = httpx.URL(base_url)
-        except (httpx.InvalidURL, TypeError):
-            url = httpx.URL()
-        if url.scheme not in ("http", "https") or not url.host or "?" in str(url) or "#" in str(url):
-            raise InputError("base_url must be a URL such as https://acp.example.org, with no query")
-        if url.scheme == "http" and not (allow_http or _is_loopback(url.host)):
-            raise InputError(
-                "over plain HTTP, anyone on the path can hide a revocation by serving the old bundle: "
-                "use https, or pass allow_http=True"
-            )
+        from csoai_extras.http_client import endpoint  # It needs the [governance] extra, and FileSource does not.
+
         if not (timeout and 0 < timeout < math.inf and max_bytes and 0 < max_bytes <= MAX_BUNDLE):
             raise InputError(f"timeout must be a positive number of seconds, and max_bytes from 1 to {MAX_BUNDLE:,}")
         # The size limit would not hold for a compressed reply, and a cached one would delay a revocation.
-        self._headers = httpx.Headers(headers)
-        self._headers.update({"Accept": "application/json", "Accept-Encoding": "identity", "Cache-Control": "no-cache"})
-        if not all(value.isprintable() and value == value.strip() for value in self._headers.values()):
-            raise InputError("a header's value has a line end, or a space at either end")  # httpx would quote it.
-        self._base_url = str(url).rstrip("/")
-        self._name = f"{url.scheme}://{url.netloc.decode()}"  # Reasons reach logs and the model: no credentials.
+        fixed = {"Accept": "application/json", "Accept-Encoding": "identity", "Cache-Control": "no-cache"}
+        self._service = endpoint(base_url, headers={**(headers or {}), **fixed}, allow_http=allow_http)
+        self._base_url, self._name = self._service.url.rstrip("/"), self._service.name
         self._timeout, self._max_bytes = timeout, max_bytes
 
     def __call__(self, environment: str) -> bytes:
@@ -97,7 +80,7 @@ class AcpSource:
                 outcome.append(error)
 
         # httpx times each read, but not name resolution or a reply that trickles. Leaving the client cuts it off.
-        with httpx.Client(timeout=self._timeout, headers=self._headers) as client:
+        with self._service.client(self._timeout) as client:
             worker = threading.Thread(target=fetch, name="csoai-acp-fetch", daemon=True)
             worker.start()
             worker.join(self._timeout)
@@ -108,7 +91,8 @@ class AcpSource:
             raise result
         if result is None or isinstance(result, httpx.TimeoutException):
             raise GovernanceError(f"{self._name} did not send a bundle within {self._timeout:g} seconds")
-        raise GovernanceError(f"cannot fetch a bundle from {self._name}: {str(result) or type(result).__name__}")
+        route = f"{self._name} through the proxy" if self._service.proxy else self._name
+        raise GovernanceError(f"cannot fetch a bundle from {route}: {str(result) or type(result).__name__}")
 
     def _fetch(self, client: httpx.Client, environment: str) -> bytes:
         with client.stream("GET", f"{self._base_url}/bundles/{quote(environment, safe='')}/active.json") as reply:
@@ -125,9 +109,3 @@ class AcpSource:
                 if len(body) > self._max_bytes:
                     raise GovernanceError(f"{self._name} sent more than the limit of {self._max_bytes:,} bytes")
             return bytes(body)
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
