@@ -93,3 +93,5 @@ class Call(NamedTuple):
     """Without one, all of a gate's calls are one run."""
     subagent: str | None = None
     kind: Kind = "tool"
+    always_validate: bool = False
+    """Check the arguments against `schema` even if no rule reads them."""

@@ -1,0 +1,246 @@
+"""The gate that adapters call. It does the waiting, for the source and for humans; `case` does the deciding."""
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+
+from csoai_extras.governance.bundle import Governance, GovernanceError
+from csoai_extras.governance.decision import Kind
+from csoai_extras.governance.ruling import Ruling
+from csoai_min import StrPath
+
+from .calls import Args, Call, Question, Reviewer, Run
+from .case import Case, Outage, Setting
+from .judge import Asserter, Judge, Judgement
+from .ledger import Ledger
+from .recording import Recorder, Running, Sealer
+from .refresh import BundleSource, DidJson, Fetched, InForce, Refresher, Unavailable
+from .refusals import GovernanceDenied
+from .threads import Workers
+
+RETRY_SECONDS = 0.25  # Between the tries of an approved call during an outage.
+
+log = logging.getLogger("csoai_min.governance")
+
+
+class Gate:
+    """Rules on tool calls by signed governance. Threads, async tasks and forked workers may share it.
+
+    Args:
+        environment: Only a bundle signed for this environment counts.
+        bundle_source: Given the environment, returns a signed governance bundle. It may block.
+        did_json: The DID document that pins the signing keys, or several. It is read again at each refresh.
+        capability_map: The capability that governs each tool. A tool that is not listed goes by its own name.
+        sealer: Called with `(tool_name, ruling, args)` for each ruling. If it raises, the tool does not run.
+        conditions_asserter: For a SKILL.md. A function of `(tool_name, args)`, or a mapping from each condition's
+            text to such a function. Only True asserts.
+        ungoverned_tools: The names that are exempt, unless the signed policy denies them.
+        escalate: For a SKILL.md. Put a conditioned call that nobody asserted to a human, rather than deny it.
+        refresh_seconds: No call is judged by a bundle that was fetched longer ago than this.
+        state: An SQLite file or a PostgreSQL URL. The default is a file in the user's state folder.
+        accept_prose: Use a SKILL.md although it holds text that is not enforced.
+    """
+
+    def __init__(
+        self,
+        *,
+        environment: str,
+        bundle_source: BundleSource,
+        did_json: DidJson,
+        capability_map: Mapping[str, str] | None = None,
+        sealer: Sealer | None = None,
+        conditions_asserter: Asserter | None = None,
+        ungoverned_tools: Iterable[str] = frozenset(),
+        escalate: bool = False,
+        refresh_seconds: float = 60.0,
+        state: StrPath | None = None,
+        accept_prose: bool = False,
+    ) -> None:
+        from .state import State  # It needs the [governance] extra, and importing this package does not.
+
+        _check_callback("bundle_source", bundle_source)
+        if sealer is not None:
+            _check_callback("sealer", sealer)
+        if isinstance(conditions_asserter, Mapping):
+            conditions_asserter = dict(conditions_asserter)
+            for assertion in conditions_asserter.values():
+                _check_callback("each value of conditions_asserter", assertion)
+        elif conditions_asserter is not None:
+            _check_callback("conditions_asserter", conditions_asserter)
+        if isinstance(ungoverned_tools, str):
+            raise TypeError(f"ungoverned_tools must be a collection of names, such as {{{ungoverned_tools!r}}}")
+        if not isinstance(accept_prose, bool):
+            raise TypeError(f"accept_prose must be True or False, got a {type(accept_prose).__name__}")
+        judge = Judge(dict(capability_map or {}), frozenset(ungoverned_tools), conditions_asserter, escalate)
+        for name in (environment, *judge.exempt, *judge.capabilities, *judge.capabilities.values()):
+            if not isinstance(name, str):
+                raise TypeError(f"the environment, tools and capabilities go by name, got a {type(name).__name__}")
+
+        self.environment, self.escalate, self.seals = environment, escalate, sealer is not None
+        self._judge, self._workers, ledger = judge, Workers(), Ledger(State(state))
+        self._recorder = Recorder(sealer, self._workers)
+        self._setting = Setting(environment, accept_prose, judge, ledger, self._recorder, Run())
+        self._refresher = Refresher(
+            bundle_source,
+            did_json,
+            environment,
+            ledger.state,
+            refresh_seconds=refresh_seconds,
+            accept_prose=accept_prose,
+        )
+        first = self._refresher.get(briefly=True)  # A failure is logged now, and not when a call is first denied.
+        if isinstance(first, Unavailable) and first.pending:
+            log.warning("the bundle source has not answered yet, so calls will wait for it")
+
+    # ---- The life of a call
+
+    def check(self, call: Call) -> Ruling:
+        """Judge a call, ask a human if need be, and record the ruling. If it is truthy, the tool may start once."""
+        case, reviewer = self._open(call)
+        while True:
+            step = case.advance(self._fetch(call))
+            if isinstance(step, Question):
+                case.hear(step, reviewer.ask(step))
+            elif not isinstance(step, Outage):
+                return step
+            elif step.brief:
+                time.sleep(RETRY_SECONDS)
+            else:
+                reviewer.postpone(step.reason)
+
+    async def acheck(self, call: Call) -> Ruling:
+        """`check`, with whatever may block moved off the event loop."""
+        case, reviewer = self._open(call)
+        while True:
+            step = await self._advance(case, call, await self._afetch(call))
+            if isinstance(step, Question):
+                case.hear(step, await reviewer.aask(step))
+            elif not isinstance(step, Outage):
+                return step
+            elif step.brief:
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                reviewer.postpone(step.reason)
+
+    def running(self, call: Call, ruling: Ruling) -> Running:
+        """Time the one start that a ruling allows, and record its result. Raises GovernanceDenied for a refusal."""
+        if not ruling:
+            raise GovernanceDenied(ruling, call.tool)
+        return Running(self._recorder, call, ruling)
+
+    def screen(self, call: Call) -> Ruling | None:
+        """A recorded refusal if nothing could allow the call. None allows nothing: the call must still pass `check`."""
+        case, _ = self._open(call)
+        if case.answers:  # `check` must see these, or an approver or a rejection would be lost.
+            return None
+        judgement = case.judge(self._fetch(call))
+        return case.refuse(judgement) if self._is_hopeless(judgement) else None
+
+    async def ascreen(self, call: Call) -> Ruling | None:
+        case, _ = self._open(call)
+        if case.answers:
+            return None
+        fetched = await self._afetch(call)
+        if case.reads_database(fetched):
+            judgement = await asyncio.wrap_future(self._workers.submit(case.judge, fetched))
+        else:
+            judgement = case.judge(fetched)
+        if not self._is_hopeless(judgement):
+            return None
+        return await asyncio.wrap_future(self._workers.submit(case.refuse, judgement))
+
+    # ---- Questions that change nothing
+
+    def decide(self, tool_name: str, args: Args) -> Ruling:
+        """What the governance and the asserter say of a call. This asks no human, and spends and records nothing."""
+        case = Case(self._setting, call := Call(tool_name, args))
+        judgement = case.judge(self._fetch(call))
+        if judgement.conditional:
+            self._judge.try_asserter(call, judgement)
+        return case.ruling(judgement)
+
+    def decide_unseen(self, name: str) -> Ruling:
+        """Whether something may run where no gate can watch it. Only an exemption allows that. This never blocks."""
+        case = Case(self._setting, Call(name, {}, unseen=True))
+        return case.ruling(case.judge(self._refresher.last or Unavailable("none has been fetched yet")))
+
+    def offered(self, names: Iterable[str], kind: Kind = "tool") -> set[str]:
+        """Those of these names that the governance could allow."""
+        return self._offered(set(names), kind, self._refresher.get(briefly=True))
+
+    async def aoffered(self, names: Iterable[str], kind: Kind = "tool") -> set[str]:
+        return self._offered(set(names), kind, await self._refresher.aget(briefly=True))
+
+    def governance(self) -> Governance:
+        """The governance in force. Raises GovernanceError."""
+        return _governance(self._refresher.get())
+
+    async def agovernance(self) -> Governance:
+        return _governance(await self._refresher.aget())
+
+    def capability_for(self, tool_name: str) -> str:
+        """The capability that governs a tool."""
+        return self._judge.capability_for(tool_name)
+
+    # ---- Inside
+
+    def _open(self, call: Call) -> tuple[Case, Reviewer]:
+        case, reviewer = Case(self._setting, call), call.reviewer or Reviewer()
+        case.answers += reviewer.answers()
+        return case, reviewer
+
+    def _fetch(self, call: Call) -> Fetched:
+        exempt = self._judge.is_exempt(call.tool, call.kind)
+        return self._or_last(self._refresher.get(briefly=exempt), exempt)
+
+    async def _afetch(self, call: Call) -> Fetched:
+        exempt = self._judge.is_exempt(call.tool, call.kind)
+        return self._or_last(await self._refresher.aget(briefly=exempt), exempt)
+
+    def _or_last(self, fetched: Fetched, exempt: bool) -> Fetched:
+        """Governance can only refuse an exempt tool. So in an outage the last bundle stands in, and its denials hold."""
+        return self._refresher.last or fetched if exempt and isinstance(fetched, Unavailable) else fetched
+
+    async def _advance(self, case: Case, call: Call, fetched: Fetched) -> Ruling | Question | Outage:
+        judgement = None
+        if not self.seals and not case.reads_database(fetched):
+            judgement = case.judge(fetched)
+            if not case.may_block(judgement):
+                return case.advance(fetched, judgement)
+        work = self._workers.submit(case.advance, fetched, judgement)
+        try:
+            return await asyncio.wrap_future(work)
+        except asyncio.CancelledError:
+            self._workers.submit(self._abandon, call, work)
+            raise
+
+    def _abandon(self, call: Call, work: "Future[Ruling | Question | Outage]") -> None:
+        """The caller was cancelled, but a worker may still allow its call. The trail must not show that as running."""
+        if not work.cancelled() and isinstance(step := work.result(), Ruling) and step.allowed:
+            self.running(call, step).end("not_run")
+
+    def _is_hopeless(self, judgement: Judgement) -> bool:
+        if judgement.conditional:
+            return not self._judge.may_assert_or_ask(judgement.decision)
+        return judgement.outcome in ("denied", "unavailable")
+
+    def _offered(self, names: set[str], kind: Kind, fetched: Fetched) -> set[str]:
+        # In an outage the tools stay on offer. A refusal tells the model and the trail why; a missing tool would not.
+        in_force = fetched if isinstance(fetched, InForce) else self._refresher.last
+        return names if in_force is None else self._judge.offered(names, kind, in_force)
+
+
+def _governance(fetched: Fetched) -> Governance:
+    if isinstance(fetched, Unavailable):
+        raise GovernanceError(fetched.reason)
+    return fetched.governance
+
+
+def _check_callback(name: str, callback: object) -> None:
+    if not callable(callback):
+        raise TypeError(f"{name} must be callable, got a {type(callback).__name__}")
+    if inspect.iscoroutinefunction(callback) or inspect.iscoroutinefunction(type(callback).__call__):
+        raise TypeError(f"{name} must not be async. It may block: for an async caller it runs in a worker thread")
