@@ -201,7 +201,7 @@ class Gate:
         return self._or_last(await self._refresher.aget(briefly=exempt), exempt)
 
     def _or_last(self, fetched: Fetched, exempt: bool) -> Fetched:
-        """Governance can only refuse an exempt tool. So in an outage the last bundle stands in, and its denials hold."""
+        """Governance can only refuse an exempt tool. So in an outage the last bundle stands in, with its denials."""
         return self._refresher.last or fetched if exempt and isinstance(fetched, Unavailable) else fetched
 
     async def _advance(self, case: Case, call: Call, fetched: Fetched) -> Ruling | Question | Outage:

@@ -23,3 +23,7 @@ class GovernanceDenied(Exception):
 
     def __str__(self) -> str:
         return refusal_text(self.tool, self.decision)
+
+    def __repr__(self) -> str:
+        """Some agents show the model an error's `repr`."""
+        return f"{type(self).__name__}({str(self)!r})"

@@ -15,8 +15,8 @@ from csoai_extras.governance.versions import version_key
 from csoai_min import Keys, StrPath
 
 from . import budgets, tables
-from .database import Database, unusable
 from .claims import Claim, Overtaken, StateError
+from .database import Database, unusable
 from .tables import row_key
 
 with require_extra("governance"):

@@ -94,8 +94,11 @@ class AcpSource:
         route = f"{self._name} through the proxy" if self._service.proxy else self._name
         raise GovernanceError(f"cannot fetch a bundle from {route}: {str(result) or type(result).__name__}")
 
+    def _address(self, environment: str) -> str:
+        return f"{self._base_url}/bundles/{quote(environment, safe='')}/active.json"
+
     def _fetch(self, client: httpx.Client, environment: str) -> bytes:
-        with client.stream("GET", f"{self._base_url}/bundles/{quote(environment, safe='')}/active.json") as reply:
+        with client.stream("GET", self._address(environment)) as reply:
             if reply.status_code == 404:
                 raise GovernanceError(f"{self._name} has no active bundle for the environment {environment!r}")
             if reply.status_code != 200:
@@ -109,3 +112,17 @@ class AcpSource:
                 if len(body) > self._max_bytes:
                     raise GovernanceError(f"{self._name} sent more than the limit of {self._max_bytes:,} bytes")
             return bytes(body)
+
+
+class _UrlSource(AcpSource):
+    """A bundle at one address, whatever the environment."""
+
+    def _address(self, environment: str) -> str:
+        return self._base_url
+
+
+def source_at(place: StrPath) -> FileSource | AcpSource:
+    """The source that a setting names: a file, the URL of a bundle (ending in .json), or the URL of an ACP service."""
+    if not isinstance(place, str) or "://" not in place:
+        return FileSource(place)
+    return _UrlSource(place) if place.endswith(".json") else AcpSource(place)
