@@ -24,7 +24,8 @@ from typing import TYPE_CHECKING, Any
 
 from csoai_min import INVALID, MIB, UNCHECKABLE, InputError, Keys, Refusal, Verification, canonical_json, parse_json
 
-from .policy import SKILL_FILE, Policy, compile_policy
+from .document import SKILL_FILE
+from .policy import ACCEPTANCE_FILE, Policy, acceptance, compile_policy
 from .versions import VersionKey, version_key
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Governance:
     """The signed bundle as canonical JSON, for a trail to keep."""
 
 
-def verify_governance(bundle: SignedBundle, keys: Keys, environment: str) -> Governance:
+def verify_governance(bundle: SignedBundle, keys: Keys, environment: str, accept_prose: bool = False) -> Governance:
     """Verify a signed bundle, given as a mapping or as JSON, or raise GovernanceError."""
     manifest, files, signature = split_bundle(bundle)  # 1
     try:
@@ -87,7 +88,7 @@ def verify_governance(bundle: SignedBundle, keys: Keys, environment: str) -> Gov
         order = version_key(version if isinstance(version, str) else "")
     except ValueError as error:
         raise GovernanceError(f"the version {version!r:.100} cannot be ordered: {error}") from None
-    policy = compile_policy(files.get(SKILL_FILE))
+    policy = compile_policy(files, accept_prose)
     proof = {name: signature[name] for name in ("algorithm", "keyId", "value")}
     whole = canonical_json({"manifest": manifest, "files": files, "signature": proof})
     return Governance(environment, str(version), order, content_hash, signer, MappingProxyType(files), policy, whole)
@@ -134,12 +135,20 @@ def _check_signature(manifest: dict[str, Any], signature: dict[str, Any], keys: 
 
 
 def sign_governance(
-    files: Mapping[str, str], key: SigningKey, *, environment: str, version: str, commit_sha: str = ""
+    files: Mapping[str, str],
+    key: SigningKey,
+    *,
+    environment: str,
+    version: str,
+    commit_sha: str = "",
+    accept_prose: bool = False,
 ) -> dict[str, Any]:
     """Make a signed bundle of `files`, which maps names to text. Raises InputError if it could not be verified."""
     files = dict(files)
     if not _is_text(files):
         raise InputError("the files must map names to text")
+    if accept_prose and SKILL_FILE in files:
+        files[ACCEPTANCE_FILE] = acceptance(files[SKILL_FILE])
     if not isinstance(environment, str) or not environment or not isinstance(version, str):
         raise InputError("the environment and the version must be text, and not empty")
     try:

@@ -12,8 +12,9 @@ from csoai_extras.signing.keys import load_key
 from csoai_min import VALID, InputError, exit_status, load_keys, printable, write_lines
 
 from .bundle import MAX_BUNDLE, GovernanceError, sign_governance, split_bundle, verify_governance
+from .document import SKILL_FILE
 from .grants import Skill
-from .policy import SKILL_FILE, compile_policy
+from .skill import read_grants
 from .sources import read_limited
 from .versions import version_key
 
@@ -49,7 +50,7 @@ def _check(arguments: argparse.Namespace) -> int:
     if path.is_dir() or path.suffix.lower() == ".md":
         if arguments.did or arguments.environment:
             raise InputError(f"{path} is not a signed bundle, so --did and --environment have nothing to check")
-        skill = compile_policy(_read_text(_skill_path(path))).skill
+        skill = read_grants(_read_text(_skill_path(path)))
         heading = [f"Unsigned  {path}"]
     else:
         bundle = _read(path)
@@ -66,7 +67,7 @@ def _check(arguments: argparse.Namespace) -> int:
             lines = [f"{error.verification}  {path}", f"  {error.reason}.", "  It grants nothing."]
             write_lines([json.dumps(facts)] if arguments.json else map(printable, lines))
             return exit_status([error.verification])
-        skill = governance.policy.skill
+        skill = read_grants(governance.files.get(SKILL_FILE, ""))
         facts["verification"] = VALID
         facts |= {name: getattr(governance, name) for name in ("environment", "version", "content_hash", "signer")}
         heading = [
@@ -113,7 +114,7 @@ def _sign(arguments: argparse.Namespace) -> int:
     if path.is_dir():  # Only Markdown, since a bundle is public and the folder may hold a key.
         others = (file for file in sorted(path.glob("[!.]*.md")) if file.name != SKILL_FILE)
         files |= {file.name: _read_text(file) for file in others}
-    skill = compile_policy(files[SKILL_FILE]).skill
+    skill = read_grants(files[SKILL_FILE])
     if skill.problem:
         raise InputError(f"nothing was signed, since {SKILL_FILE} would grant nothing: {skill.problem}")
     if not re.search("[0-9]", arguments.version) or re.fullmatch("(?=.*[a-f])[0-9a-f]{7,}", arguments.version):

@@ -58,6 +58,8 @@ class Decision:
     """What the call costs if it runs. A decision that needs approval has them too."""
     observed: bool = False
     """The policy would refuse the call or ask about it, but its mode is `observe`. So `allowed` is true."""
+    unfit_arguments: bool = False
+    """No rule was evaluated, since some argument is one that CEL cannot hold exactly. It need not be a recorded one."""
 
     def __bool__(self) -> bool:
         return self.allowed

@@ -7,6 +7,7 @@ makes the file ambiguous, and then it grants nothing.
 
 import re
 
+from ..document import Document, Entry, Line
 from ..grants import Skill
 from .blocks import parse_blocks
 from .body import read_body
@@ -22,7 +23,17 @@ _OPENING = re.compile(r"\s*^---[ \t]*(?:#.*)?$", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 
 
-def read_skill(text: str) -> Skill:
+def read_skill(text: str) -> Document:
+    skill = read_grants(text)
+    entries = [
+        Entry("tool", name, line, conditions=tuple(Line(c.line, c.text) for c in conditions))
+        for name, conditions, line in skill.grants
+    ]
+    entries += [Entry("tool", name, line, "withhold") for line, name, _ in skill.withheld]
+    return Document("SKILL.md", tuple(entries), problem=skill.problem)
+
+
+def read_grants(text: str) -> Skill:
     """Say what a SKILL.md grants. No text makes this raise: an unusable file gives a Skill with a `problem`."""
     try:
         return _read(text)
