@@ -1,15 +1,11 @@
 """Whether the expectations hold, and the words that say why not."""
 
-import json
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import NamedTuple
 
+from csoai_extras.expectations.differences import shorten, what_differs
 from csoai_min import Event, printable
-
-_MOST_DIFFERENCES = 5
-_LONGEST_TEXT = 200
-_ABSENT = object()
 
 
 class Failure(NamedTuple):
@@ -25,7 +21,7 @@ class Failure(NamedTuple):
         if not self.events:
             yield printable(self.reason if self.bundle is None else f"{self.bundle} {self.reason}")
         for event in self.events:
-            sentence = f"{self.bundle}: {_short(event.subject or 'an event')} ({event.event_id[:19]}) {self.reason}"
+            sentence = f"{self.bundle}: {shorten(event.subject or 'an event')} ({event.event_id[:19]}) {self.reason}"
             if self.expectation == "fail_on" and (detail := _detail(event)):
                 sentence += f": {detail}"
             yield printable(sentence)
@@ -60,36 +56,11 @@ class Outcome(NamedTuple):
 
 
 def _detail(event: Event) -> str:
-    """Why the event has its state: what is wrong with it, or where `observed` differs from `declared`."""
+    """Why the event has its state: what is wrong with it, what diverged, or else its claim."""
     if event.reason or event.line is None:
         return event.reason or ""
     data = event.data
-    if event.state == "DIVERGENT" and (found := list(islice(_differences(data), _MOST_DIFFERENCES + 1))):
-        return "; ".join(found[:_MOST_DIFFERENCES] + ["and more"] * len(found[_MOST_DIFFERENCES:]))
+    if event.state == "DIVERGENT" and (differences := what_differs(data)):
+        return differences
     claim = data.get("claim")
-    return _short(claim["text"]) if isinstance(claim, dict) and isinstance(claim.get("text"), str) else ""
-
-
-def _differences(data: dict[str, Any]) -> Iterator[str]:
-    def compare(path: str, declared: Any, observed: Any) -> Iterator[str]:
-        if isinstance(declared, dict) and isinstance(observed, dict):
-            # Signers add notes to either side, so only the members that both have are compared. With none in
-            # common, as in a gate's record, the claim's own sentence says more.
-            for name in declared:
-                if name in observed:
-                    yield from compare(f"{path}.{name}" if path else name, declared[name], observed[name])
-        elif isinstance(declared, list) and isinstance(observed, list):
-            for index, pair in enumerate(zip_longest(declared, observed, fillvalue=_ABSENT)):
-                yield from compare(f"{path}[{index}]", *pair)
-        elif declared != observed or isinstance(declared, bool) != isinstance(observed, bool):
-            yield f"{_short(path)} declared {_shown(declared)}, observed {_shown(observed)}".lstrip()
-
-    return compare("", data.get("declared", _ABSENT), data.get("observed", _ABSENT))
-
-
-def _shown(value: Any) -> str:
-    return "nothing" if value is _ABSENT else _short(json.dumps(value, ensure_ascii=False))
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
+    return shorten(claim["text"]) if isinstance(claim, dict) and isinstance(claim.get("text"), str) else ""
