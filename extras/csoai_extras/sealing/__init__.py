@@ -7,26 +7,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .auditor import Audit, Finding, audit
-    from .base import Sealers
-    from .batch import BatchSealer
-    from .records import arguments_match
-    from .witness import WitnessSealer, WitnessStatus
-
-__all__ = ["Audit", "BatchSealer", "Finding", "Sealers", "WitnessSealer", "WitnessStatus", "arguments_match", "audit"]
+    from .auditor import audit as audit
+    from .base import Sealers as Sealers
+    from .batch import BatchSealer as BatchSealer
+    from .findings import Audit as Audit
+    from .findings import Finding as Finding
+    from .record import Ending as Ending
+    from .record import Record as Record
+    from .records import arguments_match as arguments_match
+    from .survey import find_trails as find_trails
+    from .witness import WitnessSealer as WitnessSealer
+    from .witness import WitnessStatus as WitnessStatus
 
 _MODULES = {
-    "Audit": "auditor",
+    "Audit": "findings",
     "BatchSealer": "batch",
-    "Finding": "auditor",
+    "Ending": "record",
+    "Finding": "findings",
+    "Record": "record",
     "Sealers": "base",
     "WitnessSealer": "witness",
     "WitnessStatus": "witness",
     "arguments_match": "records",
     "audit": "auditor",
+    "find_trails": "survey",
 }
 
 if not TYPE_CHECKING:
+    __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> Any:
         """Import on first use, so that each name needs only its own dependencies."""

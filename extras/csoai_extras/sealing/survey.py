@@ -1,42 +1,89 @@
-"""What lies in a trail's folder, before anything is verified. It orders the audit's work, and proves nothing."""
+"""What lies in a folder, before anything is verified. It finds trails and orders the work, and proves nothing."""
 
+import errno
 import os
 import re
-import sqlite3
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from csoai_min import BATCH_FILES, MAX_LOADED, Keys, verify_dir
+from csoai_min import BATCH_FILES, MAX_LOADED, Keys, StrPath, verify_dir
 
-from .gaps import marked_gaps
-from .segments import OPEN, closed_segments, read_header
+from .calls import temporary_database
 from .trail import JOURNAL, Head, UnknownVersion, batch_name, read_link
 
-_EVENTS_PER_RECORD_BYTE = 15  # An event is about this many times as long as its id in batch.json.
+_BATCH_NAME = re.compile(r"(0[0-9]{7})(-[0-9a-f]+)?")
+_JOURNAL_FILE = re.compile(r"head\.json|(open|[0-9]{8})\.log|entries-[0-9]+\..+")
 
 
 class Folder(NamedTuple):
+    """A folder that holds some of a batch's files."""
+
     name: str
     place: int | None  # The sequence number that it claims, or else the one in its name.
     trail: str | None
-    sha256: str | None
-    size: int  # Roughly the work of verifying it, in bytes of events.
+    previous: str | None
+    sha256: str | None  # Of its batch.json, if it has all three files.
+    unreadable: bool  # We may not, or cannot, read it. So it might be any batch.
+    size: int  # Of its batch.json, which grows with the work of verifying it.
+
+
+def look_at(directory: StrPath, name: str) -> Folder | None:
+    folder, files, record, link, unreadable = os.path.join(directory, name), [], b"", None, False
+    try:
+        with os.scandir(folder) as entries:
+            files = [entry for entry in entries if entry.name in BATCH_FILES and entry.is_file()]
+        for entry in files:
+            if entry.name == "batch.json" and entry.stat().st_size <= MAX_LOADED:
+                with open(entry, "rb") as file:
+                    record = file.read()
+    except OSError as error:
+        unreadable = error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+    with suppress(UnknownVersion):
+        link = read_link(record)
+    numbered = _BATCH_NAME.fullmatch(name)
+    if not files and not (unreadable and numbered):
+        return None
+    digest = sha256(record).hexdigest() if len(files) == len(BATCH_FILES) else None
+    if link:
+        return Folder(name, link.sequence, link.id, link.previous, digest, unreadable, len(record))
+    return Folder(name, int(numbered[1]) if numbered else None, None, None, digest, unreadable, len(record))
+
+
+def find_trails(path: StrPath) -> list[Path]:
+    """The trails at or under a path, in order of name: the folders that hold a sealer's journal or a trail's batch."""
+    trails, visited = [], set()
+    for folder, names, _ in os.walk(path, followlinks=True):
+        if (real_path := os.path.realpath(folder)) in visited:
+            names.clear()
+            continue
+        visited.add(real_path)
+        is_trail, others = False, []
+        with suppress(OSError):
+            is_trail = any(map(_JOURNAL_FILE.fullmatch, os.listdir(os.path.join(folder, JOURNAL))))
+        for name in sorted(names):
+            if name.startswith(".") or (is_trail and _BATCH_NAME.fullmatch(name)):
+                continue
+            if batch := look_at(folder, name):
+                is_trail = is_trail or batch.place is not None
+            else:
+                others.append(name)
+        names[:] = others
+        if is_trail:
+            trails.append(Path(folder))
+    return trails
 
 
 class Survey:
-    """The batch folders, in a temporary table. SQLite spills it to disk, so a long trail costs no more memory."""
+    """The batch folders of one trail, in a temporary table, so that a long trail costs no more memory."""
 
     def __init__(self, directory: Path, noted: Head | None) -> None:
-        self._directory = directory
-        self._noted = noted
-        self._table = sqlite3.connect("")
-        self._table.execute("PRAGMA cache_size = -512")
-        self._table.execute("CREATE TABLE folders (name PRIMARY KEY, place, trail, sha256, size, usual)")
-        self._table.execute("CREATE TABLE segments (id PRIMARY KEY, sequence) WITHOUT ROWID")
+        self._directory, self._noted = directory, noted
+        self._table = temporary_database("""
+            CREATE TABLE folders (name PRIMARY KEY, place, trail, previous, sha256, unreadable, size, usual);
+            CREATE TABLE segments (id PRIMARY KEY, sequence)""")
 
     def scan(self) -> None:
         with os.scandir(self._directory) as entries:
@@ -50,27 +97,15 @@ class Survey:
                 sequence += 1
 
     def _add(self, name: str) -> bool:
-        folder, link, digest, size = f"{self._directory}{os.sep}{name}{os.sep}", None, None, 0
-        with suppress(OSError, UnknownVersion):
-            status = os.stat(folder + "batch.json")
-            if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_LOADED:
-                with open(folder + "batch.json", "rb", buffering=0) as file:
-                    record = file.read()
-                digest, size = sha256(record).hexdigest(), len(record) * _EVENTS_PER_RECORD_BYTE
-                link = read_link(record)
-        numbered = int(name) if re.fullmatch("[0-9]{8}", name) else None
-        closed = not digest and numbered and os.path.isdir(folder) and not os.access(folder, os.X_OK)
-        if not (digest or closed or any(os.path.lexists(folder + file_name) for file_name in BATCH_FILES)):
-            return False
-        place = link.sequence if link else numbered
-        row = (os.fsencode(name), place, link and link.id, digest, size, place == numbered)
-        self._table.execute("INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?, ?, ?)", row)
-        return True
+        if folder := look_at(self._directory, name):
+            row = (os.fsencode(name), *folder[1:], name == batch_name(folder.place or 0))
+            self._table.execute("INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        return folder is not None
 
     def folders(self) -> Iterator[Folder]:
         """In the order of the trail, whatever their names. Of two for one place, the one named for it comes first."""
-        query = "SELECT name, place, trail, sha256, size FROM folders ORDER BY place IS NULL, place, usual DESC, name"
-        return (Folder(os.fsdecode(name), *rest) for name, *rest in self._table.execute(query))
+        rows = self._table.execute("SELECT * FROM folders ORDER BY place IS NULL, place, usual DESC, name")
+        return (Folder(os.fsdecode(name), *rest) for name, *rest, _ in rows)
 
     def size(self) -> float:
         return float(self._table.execute("SELECT total(size) FROM folders").fetchone()[0])
@@ -96,27 +131,3 @@ class Survey:
 
     def close(self) -> None:
         self._table.close()
-
-
-class Tail(NamedTuple):
-    """What a journal holds that no batch may hold yet."""
-
-    lines: dict[str, int]  # By segment id.
-    lost: int
-
-
-def read_tail(journal: Path) -> Tail:
-    if not journal.is_dir():
-        return Tail({}, 0)
-    lines: dict[str, int] = {}
-
-    def count(path: Path) -> None:
-        if path.is_file():
-            with suppress(FileNotFoundError), open(path, "rb") as file:
-                header = read_header(file.readline(4096), path)
-                lines[header.id] = sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(2**20), b""))
-
-    count(journal / OPEN)  # First, so that it is not missed if a live sealer closes it meanwhile.
-    for path in closed_segments(journal):
-        count(path)
-    return Tail(lines, sum(gap.lost for _, gap in marked_gaps(journal)))

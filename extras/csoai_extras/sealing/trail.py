@@ -2,6 +2,7 @@
 
 import json
 import re
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +49,13 @@ def read_link(record: bytes) -> Link | None:
     if str(schema).startswith("csoai-min.trail/"):
         raise UnknownVersion(f"its trail has the format {schema!r:.60}, and this release reads only {SCHEMA!r}")
     return None
+
+
+def read_bundles(record: bytes) -> dict[str, bytes]:
+    """The governance bundles that a verified batch.json keeps, by their digests."""
+    texts = json.loads(record).get("governance")
+    bundles = [text.encode(errors="replace") for text in texts if isinstance(text, str)] if type(texts) is list else []
+    return {sha256(bundle).hexdigest(): bundle for bundle in bundles}
 
 
 class Head(NamedTuple):
