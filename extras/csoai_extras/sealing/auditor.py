@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import csoai_min
+from csoai_extras.fast import verify_dir
 from csoai_min import INVALID, UNCHECKABLE, UNVERIFIABLE_KEY, InputError, Keys, Result, StrPath
 
 from .calls import Contents, read_contents
@@ -223,7 +224,7 @@ def _check_group(directory: Path, keys: Keys, folders: list[Folder]) -> list[_Ch
     group = []
     for folder in folders:
         # Not `/`: pathlib interns each name, and Python 3.12 then keeps it for good.
-        result = csoai_min.verify_dir(os.path.join(directory, folder.name), keys)
+        result = verify_dir(os.path.join(directory, folder.name), keys)
         checked = _with_link(folder, result)
         group.append(checked._replace(contents=read_contents(result)) if checked.link else checked)
     return group
