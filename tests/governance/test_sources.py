@@ -1,14 +1,19 @@
+import base64
 import contextlib
 import gzip
 import json
+import logging
 import os
 import socket
+import socketserver
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from csoai_extras.governance import AcpSource, FileSource, GovernanceError, verify_governance
+from csoai_extras.governance.sources import source_at
+from csoai_extras.http_client import endpoint
 from csoai_min import InputError
 from tests.governance.support import ENVIRONMENT, pinned_keys, signed_bundle, write_bundle
 
@@ -40,6 +45,12 @@ def serve(first, forever=b"", pause=0.0):
         finally:
             stop.set()
             server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 def test_a_file_is_read_afresh_from_where_it_was_named(tmp_path, monkeypatch):
@@ -133,3 +144,61 @@ def test_bad_settings_are_refused_before_any_fetch(options):
     with pytest.raises(InputError) as error:
         AcpSource(**{"base_url": "https://acp.example.org", **options})
     assert "hunter2" not in str(error.value)
+
+
+def test_a_password_in_the_url_is_sent_and_not_logged(caplog):
+    with serve(OK + b"\r\n" + BUNDLE) as server, caplog.at_level(logging.DEBUG):
+        assert AcpSource(server.url.replace("//", "//user:hunter%402@"))(ENVIRONMENT) == BUNDLE
+    assert server.requests[0].headers["Authorization"] == "Basic " + base64.b64encode(b"user:hunter@2").decode()
+    assert "HTTP Request" in caplog.text and "hunter" not in caplog.text
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("setting", ["HTTP_PROXY=http", "http_proxy=http", "ALL_PROXY=socks5", "ALL_PROXY=socks4"])
+def test_loopback_never_goes_through_a_proxy(monkeypatch, host, setting):
+    name, scheme = setting.split("=")
+    with serve(OK + b"\r\n" + BUNDLE) as server, serve(OK + b"\r\n") as proxy:
+        monkeypatch.setenv(name, proxy.url.replace("http", scheme))
+        assert AcpSource(server.url.replace("127.0.0.1", host))(ENVIRONMENT) == BUNDLE
+    assert not proxy.requests
+
+
+def test_another_host_goes_through_the_proxy_unless_it_is_excepted(monkeypatch):
+    with serve(OK + b"\r\n" + BUNDLE) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        assert AcpSource("http://acp.invalid", allow_http=True)(ENVIRONMENT) == BUNDLE
+    assert proxy.requests[0].path == "http://acp.invalid/bundles/test/active.json"
+    monkeypatch.setenv("NO_PROXY", "acp.invalid")
+    assert endpoint("http://acp.invalid", allow_http=True).proxy is None
+
+
+def test_a_socks_proxy_works(monkeypatch):
+    class Socks(socketserver.BaseRequestHandler):
+        """It accepts any destination, and answers in its place."""
+
+        def handle(self):
+            for reply in (b"\5\0", b"\5\0\0\1" + bytes(6), OK + b"\r\n" + BUNDLE):
+                heard.append(self.request.recv(65536))
+                self.request.sendall(reply)
+
+    heard = []
+    with socketserver.TCPServer(("127.0.0.1", 0), Socks) as proxy:
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        monkeypatch.setenv("ALL_PROXY", f"socks5h://127.0.0.1:{proxy.server_address[1]}")
+        assert AcpSource("http://acp.invalid", allow_http=True)(ENVIRONMENT) == BUNDLE
+    assert b"acp.invalid" in heard[1]
+
+
+def test_an_unusable_proxy_is_refused_at_once_by_name(monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks4://user:hunter2@127.0.0.1:1")
+    with pytest.raises(InputError, match="ALL_PROXY") as error:
+        AcpSource("https://acp.invalid")
+    assert "hunter2" not in str(error.value)
+
+
+def test_a_setting_names_a_file_a_bundles_url_or_a_service(tmp_path):
+    (tmp_path / "bundle.json").write_bytes(BUNDLE)
+    with serve(OK + b"\r\n" + BUNDLE) as server:
+        for place in (tmp_path / "bundle.json", f"{server.url}/rules/prod.json", f"{server.url}/acp"):
+            assert source_at(str(place))(ENVIRONMENT) == BUNDLE
+    assert [request.path for request in server.requests] == ["/rules/prod.json", "/acp/bundles/test/active.json"]
