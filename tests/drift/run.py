@@ -18,9 +18,14 @@ ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 # For each adapter: its oldest Python, what its tests need, and what the lowest versions must pass besides drift.
 ADAPTERS = {
-    "nat": ("3.11", ["test"], []),
+    "nat": ("3.11", ["test", "nat-plugins"], []),
+    "mcp": ("3.10", ["test", "tooling"], []),
     "llamastack": ("3.12", ["test", "client"], []),
-    "deepagents": ("3.11", ["test"], ["tests/deepagents", "tests/governance", "tests/core/test_keys.py"]),
+    "deepagents": (
+        "3.11",
+        ["test", "agents"],
+        ["tests/deepagents", "tests/gate", "tests/governance", "tests/core/test_keys.py"],
+    ),
 }
 
 

@@ -42,9 +42,10 @@ def test_nobody_is_asked_about_a_call_that_breaks_a_rule_or_a_budget(check):
     assert check(gate(RULES), refund(human, 9000)).cause == "policy"
     source = Source(RULES)
     source.publish(policy("{refund: {ask_if: 'true', budgets: [{sum: args.amount, max: 1000, per: day}]}}"))
-    assert check(gate(source), refund(human, 1001)).cause == "budget"
+    assert check(gate(source), refund(Human(True), 1))
+    assert check(gate(source), refund(human, 1000)).cause == "budget"
     assert not human.questions
-    assert check(gate(source), refund(human, 1000))
+    assert check(gate(source), refund(human, 999))
 
 
 def test_with_no_way_to_ask_the_call_is_denied(check):

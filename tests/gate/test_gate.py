@@ -37,6 +37,19 @@ def test_the_negative_control_really_runs(monkeypatch):
     assert gate().decide("lookup", {}).control.refused is False
 
 
+@pytest.mark.parametrize(
+    ("tools", "refused"),
+    [
+        ("{'*': allow}", False),
+        ("{'*': allow, wi*: deny}", True),
+        ("{'*': allow, refund: {require: args.amount != 900}}", True),
+        ("{'*': allow, close: ask}", True),
+    ],
+)
+def test_a_policy_that_grants_by_default_has_a_control_if_it_refuses_anything(tools, refused):
+    assert gate(policy(tools)).decide("lookup", {}).control.refused is refused
+
+
 @given(
     tool=st.sampled_from(["lookup", "refund", "wipe"]),
     exempt=st.booleans(),
@@ -194,6 +207,20 @@ def test_a_broken_schema_denies(schema):
     assert gate().check(Call("lookup", {}, schema=schema, always_validate=True)).cause == "arguments"
 
 
+@pytest.mark.parametrize(
+    ("args", "allowed"),
+    [
+        ({"path": "a", "other": "b"}, True),
+        ({"path": "a", "Path": "b"}, False),
+        ({"PATH": "b"}, False),
+        ({"next": {"path": "a", "paTh": "b"}}, False),
+    ],
+)
+def test_a_key_that_differs_only_in_case_is_refused(args, allowed):
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"path": {}, "next": {"$ref": "#"}}}
+    assert gate().check(Call("lookup", args, schema=schema, always_validate=True)).allowed is allowed
+
+
 def test_a_schema_cannot_make_the_gate_fetch_a_url():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -249,12 +276,15 @@ def test_a_digest_tells_calls_apart():
         ("close", {}, "policy"),
         ("refund", {"amount": 900}, "policy"),
         ("refund", {"amount": "5"}, "arguments"),
-        ("refund", {"amount": 50}, "budget"),
+        ("refund", {"amount": 5, "note": "\0"}, "arguments"),
+        ("refund", {"amount": 9}, "budget"),
     ],
 )
 def test_observing_records_what_would_be_refused_and_lets_it_run(tool, args, cause, check):
     tools = "{wipe: deny, close: ask, refund: {require: args.amount < 100, budgets: [{sum: args.amount, max: 9, per: run}]}}"
     subject, human = gate(policy(tools, "mode: observe"), sealer=(sealer := Sealer())), Human(False)
+    assert check(subject, Call("refund", {"amount": 1})).outcome == "granted"
+    sealer.rulings.clear()
     ruling = check(subject, Call(tool, args, schema=AMOUNT, reviewer=human))
     assert (ruling.allowed, ruling.outcome, ruling.cause, sealer.rulings[0].outcome) == (
         True,
@@ -263,7 +293,7 @@ def test_observing_records_what_would_be_refused_and_lets_it_run(tool, args, cau
         "observed",
     )
     assert not human.questions
-    assert check(subject, Call("refund", {"amount": 9})).outcome == "granted"
+    assert check(subject, Call("refund", {"amount": 8})).outcome == "granted"
 
 
 @pytest.mark.parametrize("options", [{}, {"ungoverned_tools": ["other"]}, {"capability_map": {"lookup": "mapped"}}])

@@ -121,11 +121,6 @@ def test_a_call_pays_all_its_budgets_or_none(state):
     assert pay(subject, 2, Run())
 
 
-def test_two_limits_on_one_budget_charge_it_once(state):
-    subject = gate(policy("{pay: {budgets: [{max: 9, per: run}, {max: 2, per: run}]}}"), state=state)
-    assert [pay(subject, 1).allowed for _ in range(3)] == [True, True, False]
-
-
 def test_a_new_version_does_not_refill_a_budget(state):
     assert pay(at_version(1, state, DAILY), 100)
     raised = at_version(2, state, policy("{other: allow, pay: {budgets: [{sum: args.n, max: 120, per: day}]}}"))

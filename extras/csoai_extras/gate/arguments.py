@@ -52,14 +52,9 @@ def _validate(args: Args, schema: Mapping[str, Any]) -> None:
 
 @lru_cache(maxsize=4096)
 def _validator(schema_text: str) -> "Validator":
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
+    from .schemas import validator_for  # jsonschema is slow to import, and most tools need none.
 
-    schema = json.loads(schema_text)
-    dialect = validators.validator_for(schema, default=Draft202012Validator)
-    # With a registry of its own, jsonschema does not fetch a `$ref` from the network.
-    validator: Validator = dialect(schema, registry=Registry())
-    return validator
+    return validator_for(json.loads(schema_text))
 
 
 def call_digest(tool: str, args: Args) -> str:

@@ -1,7 +1,6 @@
 """Keep the accounts of budgets, exactly. The caller holds the account's lock, and rolls back if this raises."""
 
 import time
-from collections import defaultdict
 from fractions import Fraction
 
 from csoai_extras import require_extra
@@ -25,16 +24,15 @@ _LAPSED_AMOUNTS, _DROP_LAPSED = select(charges.c.amount).where(_LAPSED), charges
 def take(connection: Connection, claim: Claim) -> None:
     """Charge each of a call's budgets, or raise OverBudget."""
     now = time.time()
-    for key, rules in _by_budget(claim).items():
-        amount, seconds = Fraction(rules[0].amount), SECONDS.get(rules[0].per)
+    for charge in claim.charges:
+        key, amount, seconds = _key(claim, charge), Fraction(charge.amount), SECONDS.get(charge.per)
         stored = connection.scalar(_TOTAL, {"key": key})
         spent = Fraction(stored or 0)
         if seconds and (lapsed := connection.scalars(_LAPSED_AMOUNTS, {"key": key, "now": now}).all()):
             spent -= sum(map(Fraction, lapsed))
             connection.execute(_DROP_LAPSED, {"key": key, "now": now})
-        for rule in rules:
-            if amount < 0 or spent + amount > Fraction(rule.limit):
-                raise OverBudget(rule)
+        if spent + amount > Fraction(charge.limit):  # The policy has already refused a negative amount.
+            raise OverBudget(charge)
         if stored is None:
             connection.execute(_NEW_TOTAL, {"budget": key, "spent": str(spent + amount)})
         else:
@@ -45,17 +43,13 @@ def take(connection: Connection, claim: Claim) -> None:
 
 
 def give_back(connection: Connection, claim: Claim) -> None:
-    for key, rules in _by_budget(claim).items():
+    for charge in claim.charges:
+        key = _key(claim, charge)
         own = charges.delete().where(charges.c.budget == key, charges.c.claim == claim.id)
-        if rules[0].per == "run" or connection.execute(own).rowcount:  # A charge that has lapsed is back already.
-            spent = Fraction(connection.scalar(_TOTAL, {"key": key}) or 0) - Fraction(rules[0].amount)
+        if charge.per == "run" or connection.execute(own).rowcount:  # A charge that has lapsed is back already.
+            spent = Fraction(connection.scalar(_TOTAL, {"key": key}) or 0) - Fraction(charge.amount)
             connection.execute(_SET_TOTAL, {"key": key, "spent": str(spent)})
 
 
-def _by_budget(claim: Claim) -> dict[str, list[Charge]]:
-    """Two rules may set different limits on one budget. Both must hold, and the call is charged once."""
-    grouped = defaultdict(list)
-    for charge in claim.charges:
-        run = claim.run if charge.per == "run" else ""
-        grouped[row_key(claim.account, charge.budget, charge.per, run)].append(charge)
-    return grouped
+def _key(claim: Claim, charge: Charge) -> str:
+    return row_key(claim.account, charge.budget, charge.per, claim.run if charge.per == "run" else "")

@@ -239,6 +239,7 @@ class Case:
             needs_approval=decision.needs_approval,
             charges=decision.charges,
             observed=judgement.outcome == "observed",
+            unfit_arguments=decision.unfit_arguments,
             outcome=judgement.outcome,
             capability=judgement.capability,
             environment=self._setting.environment,

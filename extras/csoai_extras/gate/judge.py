@@ -2,10 +2,10 @@
 
 The checks run in this order, the first that applies decides, and the code carries the same numbers:
 
- 1. A signed deny of the tool's own name refuses it, whatever `capability_map` and `ungoverned_tools` say.
- 2. A tool in `ungoverned_tools` is exempt.
- 3. Without governance, the call is refused.
- 4. A call that would run out of the gate's sight is refused.
+ 1. Without governance, a call is refused unless its tool is exempt.
+ 2. So is a call that would run out of the gate's sight.
+ 3. A signed deny refuses a tool, whatever `capability_map` and `ungoverned_tools` say.
+ 4. A tool in `ungoverned_tools` is exempt.
  5. Arguments that do not fit the tool's schema are refused before a rule sees them.
  6. The policy decides.
 """
@@ -26,7 +26,12 @@ from .refresh import Fetched, InForce, Unavailable
 Assertion = Callable[[str, Args], object]
 Asserter = Assertion | Mapping[str, Assertion]
 
-UNSEEN = "it would run where the gate cannot see, so it is refused unless named in ungoverned_tools"
+_EXEMPT = Decision(True, "the tool is exempt from governance", ("ungoverned_tools",))
+_UNSEEN = Decision(
+    False,
+    "it would run where the gate cannot see, so it is refused unless named in ungoverned_tools",
+    ("ungoverned_tools",),
+)
 
 log = logging.getLogger("csoai_min.governance")
 
@@ -81,22 +86,20 @@ class Judge:
         """Judge a call. `run_tools` is called only if a rule reads them."""
         capability = self.capability_for(call.tool, call.kind)
         exempt, at = self.is_exempt(call.tool, call.kind), time.time()
-        in_force = fetched if isinstance(fetched, InForce) else None
-        if in_force is not None and (exempt or capability != call.tool):
-            policy = in_force.governance.policy
-            for name in (call.tool, capability):
-                if policy.denies(name, call.kind):  # 1
-                    denial = policy.decide(ProposedAction(name, arguments={}, kind=call.kind, at=at))
-                    if not denial.observed or not call.unseen or exempt:
-                        return Judgement(name, in_force, denial, _outcome(denial), "policy", at)
-        if exempt:  # 2
-            exemption = Decision(True, "the tool is exempt from governance", ("ungoverned_tools",))
-            return Judgement(capability, in_force, exemption, "exempt", at=at)
-        if isinstance(fetched, Unavailable):  # 3
+        if isinstance(fetched, Unavailable):
+            if exempt:
+                return Judgement(capability, None, _EXEMPT, "exempt", at=at)
             failure = Decision(False, f"governance is unavailable: {fetched.reason}", ("unavailable",))
-            return Judgement(capability, None, failure, "unavailable", fetched.cause)
-        if call.unseen:  # 4. Even `observe` refuses this, since it could not record what then ran.
-            return Judgement(capability, fetched, Decision(False, UNSEEN, ("ungoverned_tools",)), "denied", "unseen")
+            return Judgement(capability, None, failure, "unavailable", fetched.cause)  # 1
+        if call.unseen and not exempt:  # 2. Even `observe` refuses this, since it could not record what then ran.
+            return Judgement(capability, fetched, _UNSEEN, "denied", "unseen")
+        policy = fetched.governance.policy
+        for name in (call.tool, capability) if exempt or capability != call.tool else ():
+            if policy.denies(name, call.kind):  # 3
+                denial = policy.decide(ProposedAction(name, kind=call.kind, at=at))
+                return Judgement(name, fetched, denial, _outcome(denial), "policy", at)
+        if exempt:  # 4
+            return Judgement(capability, fetched, _EXEMPT, "exempt", at=at)
         return self._by_policy(call, capability, fetched, run_tools, at)
 
     def _by_policy(
@@ -109,12 +112,14 @@ class Judge:
             args, unfit = _read(call)
         action = ProposedAction(capability, None, None, args or {}, tools or frozenset(), call.kind, at)
         decision = policy.decide(action)  # 6
-        cause: Cause | None = "policy" if decision.observed or not decision.allowed else None
+        cause: Cause | None = None
+        if decision.observed or not decision.allowed:
+            cause = "arguments" if decision.unfit_arguments else "policy"
         judgement = Judgement(capability, in_force, decision, _outcome(decision), cause, at, args, tools)
         if args is None and unfit is None and judgement.conditional and self.may_assert_or_ask(decision):
             judgement.args, unfit = _read(call)
-        # 5. Where the policy refuses the name itself, that is the better reason, and it holds under `observe` too.
-        if unfit is not None and policy.could_allow(capability, call.kind):
+        # 5. Where the policy refuses the name itself, that is the better reason.
+        if unfit is not None and (decision.allowed or policy.could_allow(capability, call.kind)):
             judgement.decision = Decision(False, unfit.reason, decision.governing_clause_refs)
             judgement.detail = unfit.detail
             judgement.refuse(unfit.reason, "arguments")

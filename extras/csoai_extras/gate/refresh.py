@@ -204,15 +204,23 @@ def _no_answer() -> Unavailable:
 
 
 def _negative_control(governance: Governance) -> NegativeControl:
+    """Put to the policy a call that its text says it must refuse. A policy that grants all has none, and fails this."""
+    policy = governance.policy
     # No policy can name this capability, since it would have to contain its own digest.
     probe = f"negative-control-{governance.content_hash[-16:]}"
-    decision = governance.policy.decide(ProposedAction(probe, True, arguments={}))
+    if policy.entries(probe):  # A pattern such as "*" covers it, so take a name that is denied or has a rule.
+        limited = (e.name for e in policy.document.entries if e.kind == "tool" and (e.effect != "allow" or e.rules))
+        probe = next(limited, probe)
+    # No rule may allow an argument that is not a number.
+    decision = policy.decide(ProposedAction(probe, True, arguments={"amount": math.nan}))
     return NegativeControl(probe, decision.observed or not decision.allowed)
 
 
 def _announce(governance: Governance) -> None:
     if governance.policy.problem:
         log.error("governance version %r grants nothing: %r", governance.version, governance.policy.problem)
+    elif governance.policy.expired():
+        log.error("governance version %r grants nothing, since it has expired", governance.version)
     elif governance.policy.observe:
         log.warning("governance version %r only observes: calls that it would refuse will run", governance.version)
     else:
