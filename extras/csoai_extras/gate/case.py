@@ -16,7 +16,7 @@ import logging
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -100,9 +100,10 @@ class Case:
         """Take the call as far as it can go without waiting. A ruling is final, and has been recorded."""
         while True:
             judgement, approval = judgement or self.judge(fetched), None
-            if rejection := next((answer for answer in self.answers if not answer.approved), None):  # 2
-                judgement.amend("rejected", _said("rejected", rejection), "human")
-                return self.refuse(judgement, rejection)
+            for answer in self.answers:
+                if not answer.approved:  # 2
+                    judgement.amend("rejected", _said("rejected", answer), "human")
+                    return self.refuse(judgement, answer)
             try:
                 approval = self._unspent_approval()
                 return self._conclude(judgement, approval)
@@ -156,7 +157,7 @@ class Case:
             return self.refuse(judgement, question_id=self._unanswered)
         try:
             if decision.charges:  # Do not trouble a human with a call that cannot be paid for.
-                self._setting.ledger.state.check_budgets(self._claim(judgement, None))
+                self._setting.ledger.state.check_budgets(self._claim("", judgement, None))
         except OverBudget as over:
             judgement.refuse(_over(over), "budget")
             return self.refuse(judgement)
@@ -178,11 +179,12 @@ class Case:
         return Question(_new_id(), self._call.tool, args, self._digest, decision.required_conditions, description)
 
     def _admit(self, judgement: Judgement, approval: Answer | None) -> Ruling:
-        claim = self._claim(judgement, approval)
         ruling = self.ruling(judgement, approval)
+        claim = self._claim(ruling.decision_id, judgement, approval)
         try:
-            with self._setting.ledger.taking(claim, self._run):  # 5
-                self._setting.recorder.ruling(self._call, ruling)  # 6
+            self._setting.ledger.take(
+                claim, self._run, partial(self._setting.recorder.ruling, self._call, ruling)
+            )  # 5, 6
         except OverBudget as over:
             judgement.refuse(_over(over), "budget")
             if judgement.outcome != "observed":
@@ -193,18 +195,18 @@ class Case:
             return self._unrecorded(judgement, approval, error)
         return ruling
 
-    def _claim(self, judgement: Judgement, approval: Answer | None) -> Claim:
+    def _claim(self, claim_id: str, judgement: Judgement, approval: Answer | None) -> Claim:
         in_force, spends = judgement.in_force, approval.question_id if approval else None
         if in_force is None:  # An exempt tool, before any governance was seen. There is no account to add it to.
-            return Claim(_new_id(), "", self._run.id, spends)
+            return Claim(claim_id, "", self._run.id, spends)
         tools = self._new_tools(in_force, judgement.capability)
         charges = judgement.decision.charges
-        return Claim(_new_id(), in_force.account, self._run.id, spends, charges, tools, judgement.run_tools)
+        return Claim(claim_id, in_force.account, self._run.id, spends, charges, tools, judgement.run_tools)
 
-    def _new_tools(self, in_force: InForce, capability: str) -> frozenset[str]:
+    def _new_tools(self, in_force: InForce, capability: str) -> set[str]:
         """A mapped tool joins `run.tools` under both its names, so that the mapping cannot hide it from a rule."""
         names = {self._call.tool, capability} if self._call.kind == "tool" else set()
-        return frozenset(self._setting.ledger.unlisted(in_force.account, self._run, names))
+        return self._setting.ledger.unlisted(in_force.account, self._run, names)
 
     def refuse(self, judgement: Judgement, answer: Answer | None = None, question_id: str | None = None) -> Ruling:
         """Record a refusal. It stands even if it cannot be recorded."""

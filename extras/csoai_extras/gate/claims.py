@@ -1,13 +1,12 @@
 """What a call takes from the gate's state, and why it may not get it."""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from csoai_extras.governance.decision import Charge
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """What one call takes from the state. It gets all of this, or none."""
 
     id: str
@@ -20,6 +19,10 @@ class Claim:
     """The names that it adds to the run's tools."""
     tools_seen: Set[str] | None = None
     """The run's tools as the rules saw them, if a rule read them."""
+
+    @property
+    def empty(self) -> bool:
+        return not (self.question_id or self.charges or self.tools) and self.tools_seen is None
 
 
 class StateError(Exception):

@@ -2,9 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Set
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Set
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -37,33 +36,31 @@ class Ledger(ResetAfterFork):
         with self._lock:
             return self._in_memory(run)
 
-    def unlisted(self, account: str, run: Run, tools: Set[str]) -> Set[str]:
+    def unlisted(self, account: str, run: Run, tools: set[str]) -> set[str]:
         """Those of these tools that may not be among the run's yet."""
         if run.durable:
             return {tool for tool in tools if (account, run.id, tool) not in self._stored}
-        return tools - self._settled.get(run, set())
+        return tools.difference(self._settled.get(run, ()))
 
-    @contextmanager
-    def taking(self, claim: Claim, run: Run) -> Iterator[None]:
-        """Take the claim, and give it back if the block raises. Raises Overtaken, OverBudget or StateError."""
-        stored = claim if run.durable else replace(claim, tools=frozenset(), tools_seen=None)
-        needs_database = bool(stored.question_id or stored.charges or stored.tools or stored.tools_seen is not None)
-        if not run.durable:
-            self._add_in_memory(claim, run)
-        taken = False
-        try:
-            if needs_database:
+    def take(self, claim: Claim, run: Run, record: Callable[[], None]) -> None:
+        """Take the claim and call `record`. If that raises, give the claim back.
+
+        Raises Overtaken, OverBudget or StateError if the claim cannot be taken.
+        """
+        if claim.empty:
+            return record()
+        with ExitStack() as undo:
+            stored = claim
+            if not run.durable:
+                self._add_in_memory(claim, run)
+                undo.callback(self._remove_from_memory, claim, run)
+                stored = claim._replace(tools=frozenset(), tools_seen=None)
+            if not stored.empty:
                 self.state.take(stored)
-                taken = True
-            yield
-        except BaseException:
-            with self._lock:
-                self._tools.get(run, {}).pop(claim.id, None)
-            if taken:
-                self.state.give_back(stored)
-            raise
-        if claim.tools:
-            self._settle(claim, run)
+                undo.callback(self.state.give_back, stored)
+            record()
+            undo.pop_all()
+        return self._settle(claim, run)
 
     def _in_memory(self, run: Run) -> frozenset[str]:
         return frozenset().union(*self._tools.get(run, {}).values())
@@ -74,6 +71,10 @@ class Ledger(ResetAfterFork):
                 raise Overtaken
             if claim.tools:
                 self._tools.setdefault(run, {})[claim.id] = claim.tools
+
+    def _remove_from_memory(self, claim: Claim, run: Run) -> None:
+        with self._lock:
+            self._tools.get(run, {}).pop(claim.id, None)
 
     def _settle(self, claim: Claim, run: Run) -> None:
         """These tools can no longer be given back, so a later call need not add them again."""
