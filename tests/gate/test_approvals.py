@@ -106,7 +106,7 @@ def test_a_rejection_stands_whatever_the_policy_becomes(check):
     assert not check(subject, refund(human))
     source.publish(policy("{refund: allow}"))
     assert check(subject, refund(human)).outcome == "rejected"
-    assert subject.screen(refund(human)) is None
+    assert subject.admit(refund(human)).outcome == "rejected"
 
 
 def test_an_approval_that_could_not_be_recorded_is_not_spent(check):

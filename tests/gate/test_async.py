@@ -23,7 +23,7 @@ def test_neither_the_state_nor_a_callback_runs_on_the_loop(monkeypatch, seals):
         for tool in "abcd":
             for run in Run(), Run(tool):
                 call = Call(tool, {}, reviewer=Human(True), run=run)
-                await subject.ascreen(call)
+                await subject.aadmit(call)
                 if ruling := await subject.acheck(call):
                     async with subject.running(call, ruling):
                         pass

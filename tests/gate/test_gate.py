@@ -15,6 +15,7 @@ from csoai_extras.gate import Answer, Call, GovernanceDenied, Run, call_digest, 
 from csoai_extras.governance import Decision, Policy
 from tests.gate.support import CONDITIONS, SKILL, Human, Sealer, Source, fail, gate, in_loop, in_thread, policy
 from tests.governance.support import ENVIRONMENT
+from tests.support.docs import run_page
 
 AMOUNT = {"type": "object", "properties": {"amount": {"type": "integer"}}, "required": ["amount"]}
 
@@ -281,7 +282,8 @@ def test_a_digest_tells_calls_apart():
     ],
 )
 def test_observing_records_what_would_be_refused_and_lets_it_run(tool, args, cause, check):
-    tools = "{wipe: deny, close: ask, refund: {require: args.amount < 100, budgets: [{sum: args.amount, max: 9, per: run}]}}"
+    refund = "{require: args.amount < 100, budgets: [{sum: args.amount, max: 9, per: run}]}"
+    tools = f"{{wipe: deny, close: ask, refund: {refund}}}"
     subject, human = gate(policy(tools, "mode: observe"), sealer=(sealer := Sealer())), Human(False)
     assert check(subject, Call("refund", {"amount": 1})).outcome == "granted"
     sealer.rulings.clear()
@@ -363,11 +365,26 @@ def test_a_refusal_cannot_be_run():
         subject.running(call, subject.check(call))
 
 
-def test_screening_records_only_what_nothing_could_allow():
+def test_admitting_records_refusals_and_spends_nothing():
     subject = gate(policy("{a: {budgets: [{max: 1, per: run}]}, b: ask}"), sealer=(sealer := Sealer()))
-    assert [subject.screen(Call(tool, {})) is None for tool in "aabc"] == [True, True, True, False]
-    assert sealer.outcomes == ["denied"]
-    assert subject.check(Call("a", {}))
+    asks = Call("b", {}, reviewer=Human(True))
+    assert all(subject.admit(call) for call in (Call("a", {}), Call("a", {}), asks, asks))
+    assert sealer.outcomes == ["asked"]
+    assert subject.check(Call("a", {})) and subject.check(asks)
+    assert [subject.admit(call).cause for call in (Call("a", {}), Call("c", {}))] == ["budget", "policy"]
+    assert sealer.outcomes == ["asked", "granted", "approved", "denied", "denied"]
+
+
+def test_an_admitted_assertion_is_reused_only_for_the_same_conditions():
+    source, replies, call = Source(), [True, False], Call("refund", {})
+    subject = gate(source, conditions_asserter=lambda *_: replies.pop(0), refresh_seconds=0)
+    admitted = subject.admit(call)
+    assert (subject.check(call, admitted).outcome, replies) == ("asserted", [False])
+    source.publish("- refund\n  - under 10 EUR\n")
+    assert (subject.check(call, admitted).outcome, replies) == ("denied", [])
+    source.publish(policy("{refund: {ask_if: 'true'}}"))
+    asks = subject.decide("refund", {}).required_conditions
+    assert not subject.check(call, dataclasses.replace(admitted, required_conditions=asks))
 
 
 def test_a_ruling_cannot_be_changed():
@@ -417,3 +434,7 @@ def test_the_gate_imports_with_pynacl_alone():
     code = "import sys; from csoai_extras.governance.gate import Call, Gate; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"langchain_core", "pydantic", "yaml", "markdown_it", "httpx", "sqlalchemy", "jsonschema"} & set(loaded)
+
+
+def test_the_docs_example_runs(tmp_path):
+    run_page("docs/gate.md", tmp_path)

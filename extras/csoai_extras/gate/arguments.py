@@ -52,7 +52,7 @@ def _validate(args: Args, schema: Mapping[str, Any]) -> None:
 
 @lru_cache(maxsize=4096)
 def _validator(schema_text: str) -> "Validator":
-    from .schemas import validator_for  # jsonschema is slow to import, and most tools need none.
+    from .schemas import validator_for  # It needs the [governance] extra.
 
     return validator_for(json.loads(schema_text))
 

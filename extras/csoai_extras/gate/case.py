@@ -59,8 +59,10 @@ class Setting:
 
 
 class Case:
-    def __init__(self, setting: Setting, call: Call) -> None:
-        self._setting, self._call = setting, call
+    def __init__(self, setting: Setting, call: Call, *, final: bool = True, admitted: Ruling | None = None) -> None:
+        """A case that is not final leaves out steps 5 and 6 for a call that it would allow."""
+        self._setting, self.call, self.final = setting, call, final
+        self._asserted = admitted.required_conditions if admitted and admitted.outcome == "asserted" else None
         self._run = call.run or setting.run
         self._call_id = call.call_id or _new_id()
         self.answers: list[Answer] = []
@@ -78,12 +80,16 @@ class Case:
         """Whether `judge` will read the gate's state."""
         if not (self._run.durable and isinstance(fetched, InForce)):
             return False
-        capability = self._setting.judge.capability_for(self._call.tool, self._call.kind)
-        return fetched.governance.policy.reads_run_tools(capability, self._call.kind)
+        capability = self._setting.judge.capability_for(self.call.tool, self.call.kind)
+        return fetched.governance.policy.reads_run_tools(capability, self.call.kind)
 
     def may_block(self, judgement: Judgement) -> bool:
-        """Whether `advance` might use the gate's state or the asserter."""
-        if self.answers or judgement.conditional or judgement.decision.charges or judgement.run_tools is not None:
+        """Whether `advance` might use the gate's state, the asserter or the sealer."""
+        if self.answers or judgement.conditional or judgement.decision.charges:
+            return True
+        if not self.final and judgement.outcome in _ALLOWING:
+            return False
+        if self._setting.recorder.seals or (self._run.durable and judgement.run_tools is not None):
             return True
         in_force = judgement.in_force
         return self._run.durable and in_force is not None and bool(self._new_tools(in_force, judgement.capability))
@@ -92,7 +98,7 @@ class Case:
         """Step 1."""
         ledger = self._setting.ledger
         try:
-            return self._setting.judge.judge(self._call, fetched, lambda f: ledger.tools_of(f.account, self._run))
+            return self._setting.judge.judge(self.call, fetched, lambda f: ledger.tools_of(f.account, self._run))
         except StateError as error:
             return self._state_failed(error)
 
@@ -119,8 +125,10 @@ class Case:
         if judgement.conditional:  # 4
             if approval and approval.conditions == judgement.decision.required_conditions:
                 judgement.amend("approved", _said("approved", approval))
+            elif self._asserted == judgement.decision.required_conditions:
+                judgement.assert_conditions(self.call)
             else:
-                self._setting.judge.try_asserter(self._call, judgement)
+                self._setting.judge.try_asserter(self.call, judgement)
         if judgement.conditional and self._setting.judge.may_ask(judgement.decision):
             if approval:
                 self._retire(approval, judgement)
@@ -151,8 +159,8 @@ class Case:
 
     def _ask(self, judgement: Judgement) -> Ruling | Question:
         decision = judgement.decision
-        if self._call.reviewer is None or self._unanswered is not None:
-            why = "no human can be asked" if self._call.reviewer is None else "no human answered"
+        if self.call.reviewer is None or self._unanswered is not None:
+            why = "no human can be asked" if self.call.reviewer is None else "no human answered"
             judgement.amend("denied", f"{decision.reason}; {why}", "no_approver")
             return self.refuse(judgement, question_id=self._unanswered)
         try:
@@ -164,7 +172,7 @@ class Case:
         question = self._question(judgement)
         judgement.amend("asked", decision.reason)
         try:
-            self._setting.recorder.ruling(self._call, self.ruling(judgement, question_id=question.id))
+            self._setting.recorder.ruling(self.call, self.ruling(judgement, question_id=question.id))
         except Unrecorded as error:
             return self._unrecorded(judgement, None, error)
         return question
@@ -176,15 +184,17 @@ class Case:
             opening = f'Governance needs a human to approve this call of "{judgement.capability}":'
         description = "\n".join([opening, *(f"- {condition}" for condition in decision.required_conditions)])
         args = private_copy(judgement.args or {})
-        return Question(_new_id(), self._call.tool, args, self._digest, decision.required_conditions, description)
+        return Question(_new_id(), self.call.tool, args, self._digest, decision.required_conditions, description)
 
     def _admit(self, judgement: Judgement, approval: Answer | None) -> Ruling:
         ruling = self.ruling(judgement, approval)
         claim = self._claim(ruling.decision_id, judgement, approval)
         try:
-            self._setting.ledger.take(
-                claim, self._run, partial(self._setting.recorder.ruling, self._call, ruling)
-            )  # 5, 6
+            if self.final:
+                record = partial(self._setting.recorder.ruling, self.call, ruling)
+                self._setting.ledger.take(claim, self._run, record)  # 5 and 6
+            elif claim.charges:
+                self._setting.ledger.state.check_budgets(claim)
         except OverBudget as over:
             judgement.refuse(_over(over), "budget")
             if judgement.outcome != "observed":
@@ -205,15 +215,15 @@ class Case:
 
     def _new_tools(self, in_force: InForce, capability: str) -> set[str]:
         """A mapped tool joins `run.tools` under both its names, so that the mapping cannot hide it from a rule."""
-        names = {self._call.tool, capability} if self._call.kind == "tool" else set()
+        names = {self.call.tool, capability} if self.call.kind == "tool" else set()
         return self._setting.ledger.unlisted(in_force.account, self._run, names)
 
     def refuse(self, judgement: Judgement, answer: Answer | None = None, question_id: str | None = None) -> Ruling:
         """Record a refusal. It stands even if it cannot be recorded."""
         ruling = self.ruling(judgement, answer, question_id)
-        log.info("%r was refused: %r", self._call.tool, ruling.reason)
+        log.info("%r was refused: %r", self.call.tool, ruling.reason)
         with suppress(Unrecorded):
-            self._setting.recorder.ruling(self._call, ruling)
+            self._setting.recorder.ruling(self.call, ruling)
         return ruling
 
     def _unrecorded(self, judgement: Judgement, approval: Answer | None, error: Unrecorded) -> Ruling:
@@ -224,10 +234,10 @@ class Case:
         state = self._setting.ledger.state
         log.error("a call is denied, since the gate's state in %s cannot be used: %s", state.name, error)
         judge = replace(self._setting.judge, exempt=frozenset())
-        return judge.judge(self._call, _STATE_FAILED, lambda _: frozenset())
+        return judge.judge(self.call, _STATE_FAILED, lambda _: frozenset())
 
     def ruling(self, judgement: Judgement, answer: Answer | None = None, question_id: str | None = None) -> Ruling:
-        call, decision, in_force = self._call, judgement.decision, judgement.in_force
+        call, decision, in_force = self.call, judgement.decision, judgement.in_force
         governance = in_force.governance if in_force else None
         recorded = governance.policy.recorded(judgement.capability, call.kind) if governance else ()
         kept = None
@@ -268,7 +278,7 @@ class Case:
 
     @cached_property
     def _digest(self) -> str:
-        return call_digest(self._call.tool, self._call.args)
+        return call_digest(self.call.tool, self.call.args)
 
 
 def _said(verb: str, answer: Answer) -> str:

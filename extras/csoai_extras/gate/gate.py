@@ -14,7 +14,7 @@ from csoai_min import StrPath
 
 from .calls import Args, Call, Question, Reviewer, Run
 from .case import Case, Outage, Setting
-from .judge import Asserter, Judge, Judgement
+from .judge import Asserter, Judge
 from .ledger import Ledger
 from .recording import Recorder, Running, Sealer
 from .refresh import BundleSource, DidJson, Fetched, InForce, Refresher, Unavailable
@@ -59,7 +59,10 @@ class Gate:
         state: StrPath | None = None,
         accept_prose: bool = False,
     ) -> None:
-        from .state import State  # It needs the [governance] extra, and importing this package does not.
+        # These need the [governance] extra, and importing this package does not. Importing jsonschema reads files,
+        # which must not be left to a call on an event loop.
+        from . import schemas  # noqa: F401
+        from .state import State
 
         _check_callback("bundle_source", bundle_source)
         if sealer is not None:
@@ -97,60 +100,32 @@ class Gate:
 
     # ---- The life of a call
 
-    def check(self, call: Call) -> Ruling:
-        """Judge a call, ask a human if need be, and record the ruling. If it is truthy, the tool may start once."""
-        case, reviewer = self._open(call)
-        while True:
-            step = case.advance(self._fetch(call))
-            if isinstance(step, Question):
-                case.hear(step, reviewer.ask(step))
-            elif not isinstance(step, Outage):
-                return step
-            elif step.brief:
-                time.sleep(RETRY_SECONDS)
-            else:
-                reviewer.postpone(step.reason)
+    def check(self, call: Call, admitted: Ruling | None = None) -> Ruling:
+        """Judge a call, ask a human if need be, and record the ruling. If it is truthy, the tool may start once.
 
-    async def acheck(self, call: Call) -> Ruling:
+        `admitted` is what `admit` said of this same call. Its assertion is reused, so the asserter is called once.
+        """
+        return self._settle(Case(self._setting, call, admitted=admitted))
+
+    async def acheck(self, call: Call, admitted: Ruling | None = None) -> Ruling:
         """`check`, with whatever may block moved off the event loop."""
-        case, reviewer = self._open(call)
-        while True:
-            step = await self._advance(case, call, await self._afetch(call))
-            if isinstance(step, Question):
-                case.hear(step, await reviewer.aask(step))
-            elif not isinstance(step, Outage):
-                return step
-            elif step.brief:
-                await asyncio.sleep(RETRY_SECONDS)
-            else:
-                reviewer.postpone(step.reason)
+        return await self._asettle(Case(self._setting, call, admitted=admitted))
+
+    def admit(self, call: Call) -> Ruling:
+        """`check`, for a call that other code may still change or stop. The tool must pass `check` when it starts.
+
+        Refusals and questions are recorded. A ruling that would allow the call is not, and it spends nothing.
+        """
+        return self._settle(Case(self._setting, call, final=False))
+
+    async def aadmit(self, call: Call) -> Ruling:
+        return await self._asettle(Case(self._setting, call, final=False))
 
     def running(self, call: Call, ruling: Ruling) -> Running:
         """Time the one start that a ruling allows, and record its result. Raises GovernanceDenied for a refusal."""
         if not ruling:
             raise GovernanceDenied(ruling, call.tool)
         return Running(self._recorder, call, ruling)
-
-    def screen(self, call: Call) -> Ruling | None:
-        """A recorded refusal if nothing could allow the call. None allows nothing: the call must still pass `check`."""
-        case, _ = self._open(call)
-        if case.answers:  # `check` must see these, or an approver or a rejection would be lost.
-            return None
-        judgement = case.judge(self._fetch(call))
-        return case.refuse(judgement) if self._is_hopeless(judgement) else None
-
-    async def ascreen(self, call: Call) -> Ruling | None:
-        case, _ = self._open(call)
-        if case.answers:
-            return None
-        fetched = await self._afetch(call)
-        if case.reads_database(fetched):
-            judgement = await asyncio.wrap_future(self._workers.submit(case.judge, fetched))
-        else:
-            judgement = case.judge(fetched)
-        if not self._is_hopeless(judgement):
-            return None
-        return await asyncio.wrap_future(self._workers.submit(case.refuse, judgement))
 
     # ---- Questions that change nothing
 
@@ -187,10 +162,33 @@ class Gate:
 
     # ---- Inside
 
-    def _open(self, call: Call) -> tuple[Case, Reviewer]:
-        case, reviewer = Case(self._setting, call), call.reviewer or Reviewer()
+    def _settle(self, case: Case) -> Ruling:
+        reviewer = case.call.reviewer or Reviewer()
         case.answers += reviewer.answers()
-        return case, reviewer
+        while True:
+            step = case.advance(self._fetch(case.call))
+            if isinstance(step, Question):
+                case.hear(step, reviewer.ask(step))
+            elif not isinstance(step, Outage):
+                return step
+            elif step.brief:
+                time.sleep(RETRY_SECONDS)
+            else:
+                reviewer.postpone(step.reason)
+
+    async def _asettle(self, case: Case) -> Ruling:
+        reviewer = case.call.reviewer or Reviewer()
+        case.answers += reviewer.answers()
+        while True:
+            step = await self._advance(case, await self._afetch(case.call))
+            if isinstance(step, Question):
+                case.hear(step, await reviewer.aask(step))
+            elif not isinstance(step, Outage):
+                return step
+            elif step.brief:
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                reviewer.postpone(step.reason)
 
     def _fetch(self, call: Call) -> Fetched:
         exempt = self._judge.is_exempt(call.tool, call.kind)
@@ -204,9 +202,9 @@ class Gate:
         """Governance can only refuse an exempt tool. So in an outage the last bundle stands in, with its denials."""
         return self._refresher.last or fetched if exempt and isinstance(fetched, Unavailable) else fetched
 
-    async def _advance(self, case: Case, call: Call, fetched: Fetched) -> Ruling | Question | Outage:
+    async def _advance(self, case: Case, fetched: Fetched) -> Ruling | Question | Outage:
         judgement = None
-        if not self.seals and not case.reads_database(fetched):
+        if not case.reads_database(fetched):
             judgement = case.judge(fetched)
             if not case.may_block(judgement):
                 return case.advance(fetched, judgement)
@@ -214,18 +212,14 @@ class Gate:
         try:
             return await asyncio.wrap_future(work)
         except asyncio.CancelledError:
-            self._workers.submit(self._abandon, call, work)
+            if case.final:
+                self._workers.submit(self._abandon, case.call, work)
             raise
 
     def _abandon(self, call: Call, work: "Future[Ruling | Question | Outage]") -> None:
         """The caller was cancelled, but a worker may still allow its call. The trail must not show that as running."""
         if not work.cancelled() and isinstance(step := work.result(), Ruling) and step.allowed:
             self.running(call, step).end("not_run")
-
-    def _is_hopeless(self, judgement: Judgement) -> bool:
-        if judgement.conditional:
-            return not self._judge.may_assert_or_ask(judgement.decision)
-        return judgement.outcome in ("denied", "unavailable")
 
     def _offered(self, names: set[str], kind: Kind, fetched: Fetched) -> set[str]:
         # In an outage the tools stay on offer. A refusal tells the model and the trail why; a missing tool would not.

@@ -61,6 +61,15 @@ class Judgement:
         observing = self.in_force is not None and self.in_force.governance.policy.observe
         self.amend("observed" if observing else "denied", reason, cause)
 
+    def assert_conditions(self, call: Call) -> None:
+        """Ask the policy again, with its conditions asserted. That changes nothing for a policy.yaml."""
+        action = ProposedAction(self.capability, True, arguments=self.args, kind=call.kind)
+        if self.in_force is None or self.decision.needs_approval:
+            return
+        if decision := self.in_force.governance.policy.decide(action):
+            self.decision = decision
+            self.amend("asserted", decision.reason)
+
     @property
     def conditional(self) -> bool:
         """Only an assertion or a human stands between the call and its tool."""
@@ -135,7 +144,7 @@ class Judge:
     def try_asserter(self, call: Call, judgement: Judgement) -> None:
         """Allow a conditional call if the asserter says that its conditions hold."""
         conditions = judgement.decision.required_conditions
-        if self.asserter is None or judgement.decision.needs_approval or judgement.in_force is None:
+        if self.asserter is None or judgement.decision.needs_approval:
             return
         assertions: list[Any] = [self.asserter]
         if isinstance(self.asserter, Mapping):
@@ -149,10 +158,7 @@ class Judge:
             log.exception("the conditions asserter failed on %r, so the call is denied", call.tool)
             judgement.amend("denied", f"the conditions asserter raised {type(error).__name__}", "asserter")
             return
-        action = ProposedAction(judgement.capability, True, arguments=judgement.args, kind=call.kind)
-        if decision := judgement.in_force.governance.policy.decide(action):
-            judgement.decision = decision
-            judgement.amend("asserted", decision.reason)
+        judgement.assert_conditions(call)
 
     def offered(self, names: Set[str], kind: Kind, in_force: InForce) -> set[str]:
         """Those of these names for which some call could be allowed."""

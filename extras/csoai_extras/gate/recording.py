@@ -28,6 +28,7 @@ class Recorder:
     def __init__(self, sealer: Sealer | None, workers: Workers) -> None:
         self._sealer, self.workers = sealer, workers
         self._take_result: Callable[[CallResult], object] | None = getattr(sealer, "result", None)
+        self.seals = sealer is not None
         self.takes_results = self._take_result is not None
 
     def ruling(self, call: Call, ruling: Ruling) -> None:
