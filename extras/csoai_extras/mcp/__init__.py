@@ -1,0 +1,8 @@
+"""`csoai-min mcp`: a proxy that puts the gate in front of an MCP server.
+
+It relays JSON-RPC messages and uses no MCP SDK. It translates for the gate, and decides nothing itself.
+"""
+
+from .survey import list_tools
+
+__all__ = ["list_tools"]

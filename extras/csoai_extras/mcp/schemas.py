@@ -1,0 +1,82 @@
+"""The schemas of a server's tools. The proxy lists them itself, since a client may call a tool without listing any."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from time import monotonic
+
+from .messages import CAPABILITIES, CLIENT_INFO, VERSION, Message, ServerError, member
+
+Ask = Callable[[str, Message], Awaitable[Message]]
+"""Sends a method and its params to the server, and gives the response."""
+
+FRESH_SECONDS = 10.0  # A server need not say that its tools have changed, and without a stream open it cannot.
+LIST_SECONDS = 60.0
+MAX_PAGES = 1000
+
+
+async def all_tools(ask: Ask, meta: Message) -> list[Message]:
+    """The tools on every page. `meta` is the `_meta` of a request by the same client. Raises ServerError."""
+    envelope = {name: meta[name] for name in (VERSION, CAPABILITIES, CLIENT_INFO) if name in meta}
+    params: Message = {"_meta": envelope} if VERSION in envelope else {}
+    tools: list[Message] = []
+    for _ in range(MAX_PAGES):
+        reply = await ask("tools/list", params)
+        result = member(reply, "result")
+        if not isinstance(result.get("tools"), list):
+            why = member(reply, "error").get("message", "its answer has no list")
+            raise ServerError(f"the server did not list its tools: {why}")
+        tools += _tools_on(result)
+        if not result.get("nextCursor"):
+            return tools
+        params = {**params, "cursor": result["nextCursor"]}
+    raise ServerError(f"the server's list of tools has more than {MAX_PAGES:,} pages")
+
+
+class Schemas:
+    """What one caller's server lists."""
+
+    def __init__(self) -> None:
+        self._schemas: dict[str, Message] = {}
+        self._listed_at = self._changed_at = -math.inf
+        self._listing = asyncio.Lock()
+
+    async def find(self, name: str, ask: Ask, meta: Message) -> Message | None:
+        """A tool's schema, or None if the server has no such tool. Raises ServerError."""
+        wanted_at = monotonic()
+        if not self._has(name, wanted_at):
+            async with self._listing:
+                if not self._has(name, wanted_at) and self._listed_at <= wanted_at:
+                    await self._list(ask, meta)
+        return self._schemas.get(name)
+
+    def forget(self) -> None:
+        self._changed_at = monotonic()
+
+    def compare(self, page: Message) -> None:
+        """The client has been shown this page. Its calls must not be judged by anything older."""
+        if any(self._schemas.get(tool["name"]) != _schema(tool) for tool in _tools_on(page)):
+            self.forget()
+
+    def _has(self, name: str, now: float) -> bool:
+        return name in self._schemas and self._listed_at > max(self._changed_at, now - FRESH_SECONDS)
+
+    async def _list(self, ask: Ask, meta: Message) -> None:
+        started = monotonic()
+        try:
+            tools = await asyncio.wait_for(all_tools(ask, meta), LIST_SECONDS)
+        except asyncio.TimeoutError:
+            raise ServerError(f"the server did not list its tools within {LIST_SECONDS:g} seconds") from None
+        self._schemas, self._listed_at = {}, started
+        for tool in tools:
+            earlier = self._schemas.get(tool["name"])  # Of two tools with one name, either might run.
+            self._schemas[tool["name"]] = _schema(tool) if earlier is None else {"allOf": [earlier, _schema(tool)]}
+
+
+def _schema(tool: Message) -> Message:
+    return member(tool, "inputSchema")
+
+
+def _tools_on(page: Message) -> list[Message]:
+    tools = page["tools"] if isinstance(page.get("tools"), list) else []
+    return [tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
