@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .expressions import Expression
 
 POLICY_FILE = "policy.yaml"
+POLICY_SCHEMA = "csoai-min.policy/1"
 SKILL_FILE = "SKILL.md"
 SECTIONS: dict[Kind, str] = {"tool": "tools", "resource": "resources", "prompt": "prompts"}
 MAX_CHARACTERS = 2_000_000

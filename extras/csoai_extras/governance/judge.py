@@ -17,7 +17,7 @@ from hashlib import sha256
 from typing import Any
 
 from .decision import Charge, Decision, Kind, ProposedAction
-from .document import POLICY_FILE, SECTIONS, Budget, Entry, Rule, excerpt
+from .document import POLICY_FILE, SECTIONS, Budget, Entry, Rule
 from .values import flaw, object_flaw
 
 _NO_ANSWER = "gave no answer, so an argument may be missing or of the wrong type"
@@ -29,9 +29,8 @@ class Judge:
     def __init__(self, file: str, kind: Kind, name: str, entries: Sequence[Entry]) -> None:
         self.entries = entries = sorted(entries, key=lambda entry: (entry.line, entry.name))
         self._file = file
-        self._subject = (
-            f'{"" if kind == "tool" else f"the {kind} "}"{name if len(name) <= 200 else excerpt(name, 200)}"'
-        )
+        shown = name if len(name) <= 200 else name[:197] + "..."
+        self._subject = f'"{shown}"' if kind == "tool" else f'the {kind} "{shown}"'
         self._clauses = tuple(dict.fromkeys(_clause(file, entry) for entry in entries))
         self.record = tuple(dict.fromkeys(name for entry in entries for name in entry.record))
         self.denied = any(entry.effect == "deny" for entry in entries)

@@ -7,6 +7,11 @@ from .document import Entry
 MAX_NAME = 4096
 
 
+def is_usable_name(name: str) -> bool:
+    """Whether an entry may have this name. One with a character that cannot be seen would deny nothing."""
+    return 0 < len(name) <= MAX_NAME and name == name.strip() and name.isprintable()
+
+
 def matches(parts: Sequence[str], name: str) -> bool:
     """Whether a name matches a pattern, which is given as the parts between its stars. It never backtracks."""
     if len(parts) == 1:

@@ -8,15 +8,25 @@ from typing import cast, get_args
 from csoai_extras import require_extra
 
 from .decision import Kind, Period
-from .document import POLICY_FILE, SECTIONS, Budget, Document, Effect, Entry, Rule, Unusable, excerpt, plain_text
+from .document import (
+    POLICY_FILE,
+    POLICY_SCHEMA,
+    SECTIONS,
+    Budget,
+    Document,
+    Effect,
+    Entry,
+    Rule,
+    Unusable,
+    excerpt,
+    plain_text,
+)
 from .expressions import compile_expression
-from .names import MAX_NAME
+from .names import is_usable_name
 from .yaml_tree import Node, parse_yaml
 
 with require_extra("governance"):
     import yaml
-
-SCHEMA = "csoai-min.policy/1"
 
 _COUNT = re.compile(r"0|[1-9](?:_?[0-9]){0,17}")  # No leading zero, which YAML reads as octal.
 _AMOUNT = re.compile(rf"(?:{_COUNT.pattern})(?:\.[0-9]{{1,9}})?")
@@ -27,8 +37,8 @@ def read_policy_file(text: str) -> Document:
     """Say what a policy.yaml holds. Raises Unusable."""
     root = parse_yaml(plain_text(text))
     if root is None or "schema" not in root.members:
-        raise Unusable(root.line if root else 1, f"the file must have the line `schema: {SCHEMA}`")
-    root.members["schema"][1].as_choice("`schema`", SCHEMA)
+        raise Unusable(root.line if root else 1, f"the file must have the line `schema: {POLICY_SCHEMA}`")
+    root.members["schema"][1].as_choice("`schema`", POLICY_SCHEMA)
     fields = root.as_fields("the file", "schema", "expires", "mode", *SECTIONS.values())
     if fields.keys().isdisjoint(SECTIONS.values()):
         raise Unusable(root.line, "the file has no `tools`, `resources` or `prompts`")
@@ -63,7 +73,7 @@ def _section(kind: Kind, node: Node) -> list[Entry]:
 
 def _entry(kind: Kind, key: Node, value: Node) -> Entry:
     name = key.text
-    if not name or name != name.strip() or not name.isprintable() or len(name) > MAX_NAME:
+    if not is_usable_name(name):
         raise Unusable(key.line, f"the name {name!a:.70} is empty or too long, or holds a character that is not seen")
     what = f"the entry `{excerpt(name)}`"
     if value.kind == "text" and value.text in ("allow", "ask", "deny"):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from operator import itemgetter
 from typing import Literal
 
 from csoai_extras import require_extra
@@ -18,6 +21,8 @@ MAX_DEPTH = 20
 MAX_EXPANDED = 5_000_000  # Characters, with every alias written out.
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_RESOLVE: Callable[..., str] = yaml.resolver.Resolver().resolve
+_STR = yaml.resolver.Resolver.DEFAULT_SCALAR_TAG
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -39,6 +44,15 @@ class Node:
     @property
     def is_null(self) -> bool:
         return self.kind == "text" and not self.style and self.text in _NULLS
+
+    @property
+    def is_string(self) -> bool:
+        """Whether other YAML readers would see text here too, and not a number, a date, `no` or `null`."""
+        return self.kind == "text" and (bool(self.style) or _RESOLVE(yaml.ScalarNode, self.text, (True, False)) == _STR)
+
+    def __str__(self) -> str:
+        parts = [str(item) for item in self.items] or [f"{key}: {value}" for key, value in self.members.values()]
+        return ", ".join(parts) or " ".join(self.text.split())
 
     def one_or_many(self) -> list[Node]:
         """The items of a list. Any other value stands for a list of itself."""
@@ -83,6 +97,22 @@ def parse_yaml(text: str, first_line: int = 1) -> Node | None:
         raise Unusable(first_line, "the file holds a character that YAML does not allow") from None
 
 
+def comment_lines(text: str, first_line: int) -> list[int]:
+    """The lines of valid YAML that hold a comment, which is a `#` that is not inside a value."""
+    values = [((-1, 0), (-1, 0))]  # Where each starts and ends, as a line and a column.
+    for token in yaml.scan(text, _Loader):
+        if isinstance(token, yaml.ScalarToken):
+            start, end = token.start_mark, token.end_mark
+            is_block = token.style in ("|", ">")  # A comment may follow the mark that opens a block.
+            values.append(((start.line + 1, 0) if is_block else (start.line, start.column), (end.line, end.column)))
+    found = []
+    for number, line in enumerate(text.split("\n")):
+        places = ((number, mark.start()) for mark in re.finditer("#", line))
+        if any(place >= values[bisect_right(values, place, key=itemgetter(0)) - 1][1] for place in places):
+            found.append(first_line + number)
+    return found
+
+
 class _Builder:
     """Builds from the parser's events, since a loader would hide a repeated key and drop the `!` of `! rule`."""
 
@@ -102,7 +132,9 @@ class _Builder:
 
     def _lines(self, event: yaml.Event) -> tuple[int, int]:
         assert event.start_mark is not None and event.end_mark is not None
-        return self._first_line + event.start_mark.line, self._first_line + event.end_mark.line
+        start, end = event.start_mark, event.end_mark
+        last = max(start.line, end.line if end.column else end.line - 1)  # A block ends at the next line's start.
+        return self._first_line + start.line, self._first_line + last
 
     def _node(self, event: yaml.NodeEvent, depth: int) -> Node:
         line, last_line = self._lines(event)

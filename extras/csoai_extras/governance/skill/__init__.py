@@ -1,67 +1,49 @@
-"""Read SKILL.md into grants.
+"""Read SKILL.md, by a closed grammar. docs/skill.md states it in full.
 
-A grant needs one of a few known shapes (`frontmatter`, `body`, `lists`). The rest of the file can only take a grant
-away or add a condition to it (`prose`). A doubt about one capability withholds that one. A doubt that could touch any
-makes the file ambiguous, and then it grants nothing.
+Each line either fits the grammar or is prose. Prose is never interpreted: it is only listed, and a policy that has
+any grants nothing until someone accepts it. So a signed file means the same whatever language it is written in.
 """
 
 import re
 
-from ..document import Document, Entry, Line
-from ..grants import Skill
-from .blocks import parse_blocks
+from ..document import SKILL_FILE, Document, Line, Unusable, plain_text
 from .body import read_body
+from .findings import Findings
 from .frontmatter import read_frontmatter
-from .ledger import Ambiguous, Ledger
 
-MAX_CHARACTERS = 2_000_000
-MAX_LINES = 100_000
-
-# Editors and parsers disagree on where these end a line or how they order it, so a reviewer may not see what we read.
-_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud800-\udfff]")
-_OPENING = re.compile(r"\s*^---[ \t]*(?:#.*)?$", re.MULTILINE)
-_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
+_OPENING = re.compile(r"--- *(?:#.*)?")
+_CLOSING = ("---", "...")
 
 
 def read_skill(text: str) -> Document:
-    skill = read_grants(text)
-    entries = [
-        Entry("tool", name, line, conditions=tuple(Line(c.line, c.text) for c in conditions))
-        for name, conditions, line in skill.grants
-    ]
-    entries += [Entry("tool", name, line, "withhold") for line, name, _ in skill.withheld]
-    return Document("SKILL.md", tuple(entries), problem=skill.problem)
+    """Say what a SKILL.md holds. Raises Unusable."""
+    lines = split_lines(text)
+    findings = find(lines)
+    prose = tuple(line for line in lines if line.number in findings.prose and line.text)
+    return Document(SKILL_FILE, findings.entries(), prose=prose)
 
 
-def read_grants(text: str) -> Skill:
-    """Say what a SKILL.md grants. No text makes this raise: an unusable file gives a Skill with a `problem`."""
-    try:
-        return _read(text)
-    except Ambiguous as problem:
-        return Skill(problem=str(problem))
+def find(lines: list[Line]) -> Findings:
+    findings = Findings()
+    frontmatter, body = split_frontmatter(lines)
+    if frontmatter:
+        read_frontmatter(frontmatter, findings)
+    read_body(body, findings)
+    return findings
 
 
-def _read(text: str) -> Skill:
-    if len(text) > MAX_CHARACTERS:
-        return Skill(problem=f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
-    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\u00a0", " ")  # A pasted no-break space looks like indentation, and is meant as it.
-    if text.count("\n") > MAX_LINES:
-        return Skill(problem=f"it is longer than the limit of {MAX_LINES:,} lines")
-    if unseen := _UNSEEN.search(text):
-        raise Ambiguous(_line(text, unseen.start()), f"remove the control character U+{ord(unseen[0]):04X}")
-
-    ledger, body_start = Ledger(), 0
-    if opening := _OPENING.match(text):
-        first_line = _line(text, opening.end())
-        closing = _CLOSING.search(text, opening.end())
-        if closing is None:
-            raise Ambiguous(first_line, "the frontmatter is never closed by a line of ---")
-        read_frontmatter(text[opening.end() : closing.start()], first_line, ledger)
-        body_start = closing.end()
-    read_body(parse_blocks(text[body_start:], _line(text, body_start)), ledger)
-    return ledger.settle()
+def split_lines(text: str) -> list[Line]:
+    # A pasted no-break space looks like indentation, and is meant as it.
+    lines = plain_text(text).replace("\u00a0", " ").split("\n")
+    return [Line(number, line.rstrip()) for number, line in enumerate(lines, 1)]
 
 
-def _line(text: str, offset: int) -> int:
-    return text.count("\n", 0, offset) + 1
+def split_frontmatter(lines: list[Line]) -> tuple[list[Line], list[Line]]:
+    """The frontmatter, with its opening line but not its closing one, and the body."""
+    start = next((index for index, line in enumerate(lines) if line.text), 0)
+    if not _OPENING.fullmatch(lines[start].text):
+        return [], lines
+    for end in range(start + 1, len(lines)):
+        if lines[end].text in _CLOSING:
+            return lines[start:end], lines[end + 1 :]
+    raise Unusable(lines[start].number, "the frontmatter is never closed by a line of ---")

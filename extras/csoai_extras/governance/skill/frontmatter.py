@@ -1,138 +1,78 @@
-"""Read the two frontmatter forms, `permitted_tools` and `capabilities`, and account for every other key."""
+"""Read the frontmatter: `permitted_tools`, `capabilities`, `invocation_conditions` and `forbidden_tools`."""
 
-from ..grants import Condition
-from . import words
-from .ledger import Ambiguous, Ledger
-from .prose import Context, read_prose
-from .tree import Node, parse_yaml
+from ..document import Line, Unusable
+from ..yaml_tree import Node, comment_lines, parse_yaml
+from .findings import Findings
+from .grammar import IDENTIFYING_KEYS, Form, read_name
 
-_FORMS = ("permitted_tools", "capabilities")
-_SHARED = "invocation_conditions"
+_LISTS: dict[str, Form | None] = {
+    "permitted_tools": "permitted_tools",
+    "capabilities": "capabilities",
+    "forbidden_tools": None,
+}
 
 
-def read_frontmatter(text: str, first_line: int, ledger: Ledger) -> None:
-    root = parse_yaml(text, first_line)
-    if root is None or root.kind == "null":
+def read_frontmatter(lines: list[Line], findings: Findings) -> None:
+    text, first_line = "".join(f"{line.text}\n" for line in lines), lines[0].number
+    root = findings.frontmatter = parse_yaml(text, first_line)
+    findings.prose.update(comment_lines(text, first_line))
+    if root is None or root.is_null:
         return
-    if root.kind != "map":
-        raise Ambiguous(root.line, "the frontmatter must be a mapping of keys to values")
-
-    ledger.form = next((form for form in _FORMS if root.values(form)), None)
-    for condition in _conditions(root.values(_SHARED)):
-        ledger.require(None, condition)
-    for form in _FORMS:
-        for value in root.values(form)[:1]:  # As YAML says, a mapping's own key overrides a merged one.
-            _read_form(form, value, ledger)
-
-    others = [(key, value) for key, value in root.members if key.text not in (*_FORMS, _SHARED)]
-    read = {node.origin for key in (*_FORMS, _SHARED) for value in root.values(key) for node in value.walk()}
-    for key, value in others:
-        # A key may only be the home of anchors that the forms use. An alias has its anchor's line, which is earlier.
-        scalars = (node for node in value.walk() if node.kind not in ("map", "seq"))
-        is_home = all(node.origin in read and node.line >= key.line for node in scalars)
-        label = words.key_words(key.text)
-        if not is_home or "invocation" in label or words.sets_aside(label):
-            _read_other_key(key, value, ledger)
+    if root.kind != "mapping":
+        raise Unusable(root.line, "the frontmatter must be a mapping of keys to values")
+    for name, (key, value) in root.members.items():
+        if name in _LISTS:
+            _read_list(name, value, findings)
+        elif name == "invocation_conditions":
+            findings.shared_conditions += _conditions(value)
+        elif name not in IDENTIFYING_KEYS or value.kind != "text":
+            _mark_prose(key, value, findings)
 
 
-def _read_form(form: str, value: Node, ledger: Ledger) -> None:
-    entries = value.items
-    if value.kind == "str":  # `permitted_tools: lookup, search`
-        entries = [Node(value.line, "str", value.origin, name.strip()) for name in value.text.split(",")]
-        if not all(words.is_identifier(entry.text) for entry in entries):
-            raise Ambiguous(value.line, f"`{form}` must be a list")
-    elif value.kind not in ("seq", "null"):
-        raise Ambiguous(value.line, f"`{form}` must be a list")
+def _read_list(key: str, value: Node, findings: Findings) -> None:
+    form = _LISTS[key]
+    if form is not None:
+        findings.listed.setdefault(form, {})  # An empty list is still a use of the form.
+    if value.kind != "list" and not value.is_null:  # As in `permitted_tools: lookup, refund`.
+        names = [name.strip() for name in value.text.split(",")]
+        if not value.is_string or not all(read_name(name, pattern=form is None) for name in names):
+            raise Unusable(value.line, f"`{key}` must be a list")
+        for name in names:
+            findings.add(name, value.line, form)
 
     after_mapping = False
-    for entry in entries:
-        text = str(entry)
-        if entry.values("capability"):
-            _read_entry(form, entry, ledger)
-        elif form == "capabilities" and (after_mapping or not words.is_name(entry.text)):
-            raise Ambiguous(entry.line, "this entry has no `capability`, and may be a condition of another")
-        elif entry.kind == "str" and words.is_name(text):
-            ledger.declare(text, entry.line, form=form)
-        elif entry.kind == "seq" or (entry.kind in ("str", "map") and words.opens_with_rule(text)):
-            raise Ambiguous(entry.line, f"this entry of `{form}` is not a name, and may restrict the others")
-        else:
-            why = "not a plain name" if entry.kind in ("str", "map") else "YAML does not read it as text: quote it"
-            ledger.pass_over(entry.line, text, why)
-            ledger.withhold(text, entry.line, "it is listed with something more than its name")
-        after_mapping = after_mapping or entry.kind == "map"
+    for item in value.items:
+        if "capability" in item.members:
+            _read_mapping(item, form, findings)
+            after_mapping = True
+        # A bare word after a mapping may be a condition of it that has lost its indentation.
+        elif after_mapping or not item.is_string or not findings.add(item.text, item.line, form, bool(item.style)):
+            _mark_prose(item, item, findings)
 
 
-def _read_entry(form: str, entry: Node, ledger: Ledger) -> None:
-    name = entry.values("capability")[0]
-    if name.kind != "str" or not name.text.strip() or "*" in name.text:
-        ledger.pass_over(name.line, str(name), "`capability` must be one name, as text and with no wildcard")
-        ledger.withhold(str(name), name.line, "it is listed with something more than its name")
+def _read_mapping(item: Node, form: Form | None, findings: Findings) -> None:
+    _, node = item.members["capability"]
+    name = findings.add(node.text, node.line, form, quoted=True) if node.is_string else None
+    if name is None:
+        _mark_prose(item, item, findings)
         return
-    # Conditions that `<<` brings are kept even where the entry has its own.
-    ledger.declare(str(name), name.line, _conditions(entry.values("conditions")), form)
-    for key, value in entry.members:
-        if key.text not in ("capability", "conditions") and not _describes(key, value, str(name), ledger):
-            ledger.withhold(str(name), key.line, f"`{key}` is not understood, and may restrict it: use `conditions`")
+    for key, value in item.members.values():
+        if key.text == "conditions":
+            findings.conditions(name).extend(_conditions(value))
+        elif key.text != "capability":
+            _mark_prose(key, value, findings)
 
 
-def _conditions(values: list[Node]) -> list[Condition]:
-    """Whatever stands under a conditions key is a condition, be it text, a number or a mapping."""
-    found = []
-    for value in values:
-        if value.kind == "map":
-            found += [Condition(f"{key}: {item}", key.line) for key, item in value.members]
-        elif value.kind != "null":
-            for item in value.items if value.kind == "seq" else [value]:
-                if not str(item):
-                    raise Ambiguous(item.line, "a condition is empty (YAML reads what follows # as a comment)")
-                found.append(Condition(str(item), item.line))
-    return found
+def _conditions(value: Node) -> list[Line]:
+    """Whatever stands under a key for conditions is one, be it text, a number or a mapping."""
+    if value.kind == "mapping":
+        return [Line(key.line, f"{key}: {item}") for key, item in value.members.values()]
+    conditions = [] if value.is_null else [Line(item.line, str(item)) for item in value.one_or_many()]
+    for line, text in conditions:
+        if not text:
+            raise Unusable(line, "a condition is empty. YAML reads what follows # as a comment")
+    return conditions
 
 
-def _describes(key: Node, value: Node, subject: str | None, ledger: Ledger) -> bool:
-    """Whether a member is only metadata. A note in it is read as prose would be."""
-    inner = (words.key_words(name.text) for node in value.walk() for name, _ in node.members)
-    if not words.is_metadata(key.text) or any(
-        words.spells_conditions(n) or words.names_conditions(n) or words.restricts(n) for n in inner
-    ):
-        return False
-    label, text = words.key_words(key.text), str(value)
-    # The file's own description says when to load it ("Use when..."), which is no condition.
-    if label in ("note", "notes", "comment", "comments") or (subject and label == "description"):
-        read_prose(text, value.line, Context(subject=subject, general=True), ledger)
-    if label in ("status", "title", "type", "kind", "approved"):  # These can set the whole file aside.
-        return words.is_plain_title(text) and text.lower() != "false"
-    return True
-
-
-def _read_other_key(key: Node, value: Node, ledger: Ledger) -> None:
-    label, text = words.key_words(key.text), str(value)
-    if _describes(key, value, None, ledger):
-        return
-    if words.is_metadata(key.text):
-        raise Ambiguous(
-            key.line, f"what `{key}` holds may restrict what is granted: a condition goes under `{_SHARED}`"
-        )
-    if words.spells_conditions(label) or words.names_conditions(label):
-        raise Ambiguous(key.line, f"`{key}` is not read: conditions for all capabilities go under `{_SHARED}`")
-    names = [name.strip() for name in text.replace("*", "x").split(",") if name]
-    lists_names = value.kind in ("seq", "str", "null") and all(map(words.is_identifier, names))
-    lists_tools = words.LISTS_TOOLS.search(label)
-    if words.declares_capabilities(label) and value.kind != "bool":
-        # Another tool's allow-list, or a misspelt form. Either way the author meant no more than it lists.
-        ledger.withhold_others(text, key.line, f"`{key}` lists what is allowed, and leaves it out")
-        if not lists_names and (value.kind == "map" or "(" in text or words.restricts(text)):
-            ledger.withhold(text, key.line, f"`{key}` lists it with something more than its name")
-    elif words.is_deny_list(label) and (value.kind in ("seq", "null") or (value.kind == "str" and lists_tools)):
-        ledger.withhold(None if text == "*" else text, key.line, f"it is also listed under `{key}`")
-    elif lists_names and lists_tools:
-        if ledger.form is None:
-            raise Ambiguous(key.line, f"`{key}` is not read: capabilities go under `permitted_tools`")
-        ledger.withhold(text, key.line, f"it is also listed under `{key}`")
-    else:
-        raise Ambiguous(
-            key.line,
-            f"the key `{key}` is not understood, and may restrict what is granted: "
-            f"move it under `{_SHARED}` if it does, or under `metadata` if not",
-        )
-    ledger.pass_over(key.line, f"{key}: {text}", "only `permitted_tools` and `capabilities` grant")
+def _mark_prose(first: Node, last: Node, findings: Findings) -> None:
+    findings.prose.update(range(first.line, max(first.line, last.last_line) + 1))
