@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .arguments import arguments_match as arguments_match
+    from .arguments import result_matches as result_matches
     from .auditor import audit as audit
     from .base import Sealers as Sealers
     from .batch import BatchSealer as BatchSealer
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from .findings import Finding as Finding
     from .record import Ending as Ending
     from .record import Record as Record
-    from .records import arguments_match as arguments_match
     from .survey import find_trails as find_trails
     from .witness import WitnessSealer as WitnessSealer
     from .witness import WitnessStatus as WitnessStatus
@@ -28,9 +29,10 @@ _MODULES = {
     "Sealers": "base",
     "WitnessSealer": "witness",
     "WitnessStatus": "witness",
-    "arguments_match": "records",
+    "arguments_match": "arguments",
     "audit": "auditor",
     "find_trails": "survey",
+    "result_matches": "arguments",
 }
 
 if not TYPE_CHECKING:

@@ -1,38 +1,58 @@
-"""Record a call's arguments, whatever they are: as a keyed digest, and as they stand if the user opts in."""
+"""Record a call's arguments and its result, whatever they are: as a keyed digest, or in clear where that is wanted."""
 
 import hashlib
+import hmac
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from csoai_min import canonical_json
+from csoai_extras.signing.keys import SigningKey, load_key
+from csoai_min import StrPath
 
+ARGUMENTS_LABEL = "sealing/arguments/1"
 _MAX_KEPT = 2**20  # Characters.
 _MAX_KEPT_DEPTH = 32
 _MAX_EXACT = 2**53  # Past this, JSON readers disagree on a number, and so on an event's id.
 
 
-class Digester:
-    def __init__(self, secret: bytes) -> None:
-        self._keyed = hashlib.blake2b(key=secret, digest_size=32)
-
-    def digest(self, salt: str, spelt: str) -> str:
-        """The salt keeps equal arguments from showing as equal, to a reader who can also prompt the agent."""
-        return self.of_text(f"{len(salt)}:{salt}{spelt}")
-
-    def of_text(self, text: str) -> str:
-        digest = self._keyed.copy()
-        digest.update(text.encode(errors="surrogatepass"))
-        return digest.hexdigest()
+def as_key(key: SigningKey | StrPath) -> SigningKey:
+    return key if isinstance(key, SigningKey) else load_key(key)
 
 
-def keep(arguments: object, spelt: str) -> str:
-    """As canonical JSON: the arguments themselves if it can hold them exactly, or else a string that shows them."""
-    try:
-        if len(spelt) <= _MAX_KEPT and _is_plain(arguments, _MAX_KEPT_DEPTH):
-            return canonical_json(arguments).decode()
-    except ValueError:  # Half a surrogate pair.
-        pass
-    return canonical_json(clip(spelt, _MAX_KEPT // 4)).decode()
+def keyed_digest(secret: bytes, salt: str, text: str) -> str:
+    """The salt keeps equal arguments from showing as equal, to a reader who can also prompt the agent."""
+    content = f"{len(salt)}:{salt}{text}".encode(errors="surrogatepass")
+    return hashlib.blake2b(content, key=secret, digest_size=32).hexdigest()
+
+
+def result_digest(secret: bytes, decision_id: str, value: object) -> str:
+    """A result may be large. So text and bytes are hashed as they are, and with SHA-256, which processors speed up."""
+    if type(value) is bytes:
+        kind, content = "bytes", value
+    else:
+        kind, text = ("text", value) if type(value) is str else ("value", serialise(value))
+        content = text.encode(errors="surrogatepass")
+    return keyed_digest(secret, f"result {decision_id} {kind}", hashlib.sha256(content).hexdigest())
+
+
+def arguments_match(event: Mapping[str, Any], arguments: object, key: SigningKey | StrPath) -> bool:
+    """Whether a decision's call had these arguments. It takes the private key that the sealer had."""
+    observed, secret = event["observed"], as_key(key).derive(ARGUMENTS_LABEL)
+    digest = keyed_digest(secret, f"{observed['decision_id']} {observed['tool']}", serialise(arguments))
+    return hmac.compare_digest(digest, observed["arguments_digest"])
+
+
+def result_matches(event: Mapping[str, Any], value: object, key: SigningKey | StrPath) -> bool:
+    """Whether a result's event is of this value. It takes the private key that the sealer had."""
+    digest = result_digest(as_key(key).derive(ARGUMENTS_LABEL), event["observed"]["decision_id"], value)
+    return hmac.compare_digest(digest, event["observed"]["result_digest"])
+
+
+def keep(arguments: object) -> object:
+    """The arguments themselves if JSON can hold them exactly, or else text that shows them."""
+    text = serialise(arguments)
+    exact = len(text) <= _MAX_KEPT and clip(text, _MAX_KEPT) == text and _is_plain(arguments, _MAX_KEPT_DEPTH)
+    return arguments if exact else clip(text, _MAX_KEPT // 4)
 
 
 def clip(value: object, limit: int) -> str:
@@ -43,12 +63,15 @@ def clip(value: object, limit: int) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def spell(value: object) -> str:
-    """One spelling for each value, whatever the order of its keys. Never raises."""
+def serialise(value: object) -> str:
+    """One text for each value, whatever the order of its keys. Never raises. Stored digests depend on it."""
     try:
-        return "".join(_encode(value, 0))
+        return _ENCODER.encode(value)
     except Exception:  # Nested too deeply, circular, keys that JSON lacks or cannot sort, or an integer too long.
-        return " ".join(_tokens(value))
+        try:
+            return " ".join(_tokens(value))
+        except Exception:  # A container whose own methods fail.
+            return _describe(value)
 
 
 def _describe(value: object) -> str:
@@ -58,9 +81,8 @@ def _describe(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
-# `json.dumps(sort_keys=True, ensure_ascii=False)` in its compact form, without building an encoder for each call.
-_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, lambda value: {"$python": _describe(value)}, json.encoder.encode_basestring, None, ":", ",", True, False, True
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, sort_keys=True, separators=(",", ":"), default=lambda value: {"$python": _describe(value)}
 )
 
 

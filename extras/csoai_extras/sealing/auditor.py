@@ -3,14 +3,14 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import csoai_min
 from csoai_extras.fast import verify_dir
-from csoai_min import INVALID, UNCHECKABLE, UNVERIFIABLE_KEY, InputError, Keys, Result, StrPath
+from csoai_min import INVALID, MIB, UNCHECKABLE, UNVERIFIABLE_KEY, InputError, Keys, Refusal, Result, StrPath
 
 from .calls import Contents, read_contents
 from .findings import Audit, PolicyUsed, count
@@ -121,18 +121,16 @@ class _Chain:
             self._report("repeated", INVALID, f"{name} seals the same part of the journal as batch {earlier}")
         by_digest = {checked.folder.sha256: checked.folder for checked in self._unverified}
         successor, place, digest = name, link.sequence - 1, link.previous
-        while place > self._sequence and digest in by_digest:
-            if by_digest[digest].trail is None:  # In a later format, which does not tell us its predecessor.
-                return
+        while place > self._sequence and digest and digest in by_digest:  # A digest of None is not known.
             successor, place, digest = by_digest[digest].name, place - 1, by_digest[digest].previous
         if place == self._sequence:
-            if digest != self._audit.head:
+            if digest not in (None, self._audit.head):
                 self._report("foreign", INVALID, f"{self._name} is not the batch that {successor} names before it")
             return
         present = {
             folder.place or 0
             for folder, result, _, _ in self._unverified
-            if folder.place != place or folder.unreadable or result.verification == INVALID
+            if folder.place != place or digest is None or folder.unreadable or result.verification == INVALID
         }
         first = self._sequence + 1
         for end in [*sorted(other for other in present if first <= other <= place), place + 1]:
@@ -203,7 +201,7 @@ def _check_all(
     known = {os.path.realpath(result.bundle): result for result in verified}
     for folder in survey.folders():
         result = known.get(os.path.realpath(directory / folder.name))
-        if result is None or any(event.method == GAP_METHOD for event in result.events):
+        if not result or any(event.method == GAP_METHOD for event in result.events):
             yield from _check_group(directory, keys, [folder])
         else:
             yield _with_link(folder, result)
@@ -225,9 +223,22 @@ def _check_group(directory: Path, keys: Keys, folders: list[Folder]) -> list[_Ch
     for folder in folders:
         # Not `/`: pathlib interns each name, and Python 3.12 then keeps it for good.
         result = verify_dir(os.path.join(directory, folder.name), keys)
+        if not result and folder.sha256 is None:
+            folder = folder._replace(sha256=_signed_digest(directory / folder.name / "batch.signed.json", keys))
         checked = _with_link(folder, result)
         group.append(checked._replace(contents=read_contents(result)) if checked.link else checked)
     return group
+
+
+def _signed_digest(path: Path, keys: Keys) -> str | None:
+    """Which batch a folder is, if it has lost its batch.json and still has the envelope that a pinned key signed."""
+    with suppress(OSError, ValueError, TypeError, KeyError, Refusal):
+        if path.is_file() and path.stat().st_size <= MIB:
+            envelope = csoai_min.parse_json(path.read_bytes())
+            signature, payload = envelope["signature"], envelope["payload"]
+            keys.verify(signature["did"], csoai_min.canonical_json(payload), bytes.fromhex(signature["sig_ed25519"]))
+            return str(payload["artifact"]["sha256"])
+    return None
 
 
 def _with_link(folder: Folder, result: Result) -> _Checked:

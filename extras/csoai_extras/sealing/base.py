@@ -1,32 +1,32 @@
-"""What both sealers do: make a decision durable on the caller's thread, and pass it on from a thread of their own."""
+"""What both sealers do: make a record durable on the caller's thread, and pass it on from a thread of their own."""
 
 import atexit
-import logging
+import inspect
 import math
 import os
+import queue
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from csoai_extras.files import sync_folder
-from csoai_extras.governance import Decision
-from csoai_min import InputError, printable
+from csoai_extras.governance.decision import Decision
+from csoai_extras.governance.ruling import CallResult
+from csoai_min import InputError
 
-from . import disk
-from .arguments import clip
-from .gaps import Gap, Gaps
-from .journal import Journal
-from .records import Recorder
-from .segments import OPEN, Entry, Segment, closed_segments, header_of
+from . import first_format
+from .journal import Journal, Segment, log
+from .locks import Lock, make_folder
+from .recorder import Recorder
+from .tail import journal_files
 
-log = logging.getLogger("csoai_min.sealing")
 _Self = TypeVar("_Self", bound="JournalledSealer")
-_RETRY_SECONDS = 5.0
-_JOIN_SECONDS = 0.5  # A thread that takes longer is waiting on the network, and ends by itself.
+_LOOK_SECONDS = 5.0  # How often to try again after a failure, and to look for what a dead process left.
+_this_thread = threading.local()
 
 
 def require_positive(**numbers: float) -> None:
@@ -36,68 +36,73 @@ def require_positive(**numbers: float) -> None:
 
 
 class JournalledSealer(ABC):
-    _thread: threading.Thread | None
-    _starting: threading.Lock
+    _recorder: Recorder
 
-    def __init__(self, journal: Journal, recorder: Recorder) -> None:
-        self._journal = journal
-        self._recorder = recorder
-        self._gaps = Gaps(journal.folder)
-        self._reading = disk.FileLock(journal.folder / "read.lock")  # Held by whoever passes entries on.
+    def __init__(self, directory: Path, journal: Journal, old_folder: Path) -> None:
+        """`old_folder` is where release 0.1 kept its logs."""
+        self.lost = 0
+        """How many records this sealer could not write. The gate refuses a call whose decision is among them."""
+        self._directory, self._journal, self._old_folder = directory, journal, old_folder
+        self._turn = threading.RLock()
         self._closed = self._stopped = False
-        self._reset_thread()
+        self._thread: threading.Thread | None = None
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # Unlike an Event, it is safe in a signal handler.
+        try:
+            if not all(os.access(make_folder(folder), os.W_OK) for folder in (directory, journal.folder)):
+                raise PermissionError("it is read-only")
+            journal_files(journal.folder), list(first_format.logs(old_folder))  # Both refuse a later format.
+        except OSError as error:
+            raise InputError(f"cannot keep a journal in {journal.folder}: {error}") from None
         with _forking:
             _sealers.add(self)
-        self._check_folder()
 
     def __call__(self, tool_name: str, decision: Decision, args: Any) -> None:
-        """Record a decision, and return once it is durable. If the disk refuses it, log and count that instead."""
+        """Record a ruling, and return once it is durable. If it is not, this raises, and the next call tries again."""
+        with self._recording():
+            event = self._recorder.decision(tool_name, decision, args)
+            if self._journal.append(event, self._bundle_of(decision), decision=True):
+                self._wake.put(None)
+
+    def result(self, result: CallResult) -> None:
+        """Record how a call ended. This outlives the process at once, and reaches the disk with the next decision."""
+        with self._recording():
+            if self._journal.append(self._recorder.result(result), None, decision=False):
+                self._wake.put(None)
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
         try:
-            self._append(self._recorder.decision(tool_name, decision, args))
-        except (OSError, InputError) as error:
-            self._gaps.add()
-            log.error("the decision on %s was not recorded, and stands: %s", printable(clip(tool_name, 80)), error)
-        except Exception:  # A fault in the caller's code or in ours. The tool may run all the same.
-            self._gaps.add()
+            yield
+        except Exception:
+            self.lost += 1
             raise
-        else:
-            if self._gaps.open:
-                with self._logging_errors():
-                    self._report_gaps()
-        if self._closed:  # A late call still leaves its record.
+        if self._closed:  # A late record is still passed on.
             self.close()
         elif self._thread is None:  # In a forked child.
             self._start()
 
-    @property
-    def lost(self) -> int:
-        """How many decisions this sealer could not record."""
-        return self._gaps.total
-
     def close(self) -> None:
         """Pass on what the journal holds, and stop. A failure is logged, and the next start takes up the rest."""
         self._closed = True
+        if getattr(_this_thread, "has_turn", False):  # A signal handler cannot wait for the code that it interrupted.
+            _this_thread.closes.append(self.close)
+            return
+        with self._logging_errors():
+            self._finish()
+        self._stopped = True
+        self._wake.put(None)
+        self._journal.close()
         atexit.unregister(self.close)
-        with self._starting:
-            with self._logging_errors():
-                self._report_gaps()
-            with self._logging_errors():
-                self._finish()
-            self._stopped = True
-            self._wake.set()
-            if self._thread:
-                self._thread.join(_JOIN_SECONDS)
-            if self._reading.threads.acquire(blocking=False):
-                self._reading.close()
-                self._reading.threads.release()
-            with self._journal.lock.threads:
-                self._journal.forget()
 
     def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+    @abstractmethod
+    def _take(self, segment: Segment) -> None:
+        """Make a finished file's events durable elsewhere, unless that has been done. This has the turn."""
 
     @abstractmethod
     def _work(self) -> float:
@@ -107,41 +112,31 @@ class JournalledSealer(ABC):
     def _finish(self) -> None:
         """Do what `close` promises. The thread is still running."""
 
-    def _append(self, entry: Entry) -> None:
-        if self._journal.append(entry):
-            self._wake.set()
+    def _bundle_of(self, decision: Decision) -> bytes | None:
+        """The governance bundle to keep with a decision."""
+        return None
 
-    def _report_gaps(self) -> None:
-        self._gaps.report(lambda gap: self._append(self._recorder.gap(gap)))
-
-    def _entries(self, segment: Segment) -> list[Entry]:
-        """A segment's entries, and a gap in place of its damaged lines."""
-        if not segment.damaged:
-            return segment.entries
-        gap = Gap(segment.header.id, segment.damaged, *[int(segment.header.opened * 1000)] * 2)
-        return [*segment.entries, self._recorder.gap(gap, damaged=True)]
-
-    def _retire(self, path: Path, segment: Segment) -> None:
-        """Remove a closed segment that has been passed on."""
-        if segment.damaged:
-            kept = path.with_name(f"{segment.header.id}.damaged")
-            log.error("%d journal lines were damaged, and are recorded as a gap. See %s", segment.damaged, kept)
-            path.rename(kept)
-        else:
-            path.unlink()
-        sync_folder(path.parent)
-
-    def _check_folder(self) -> None:
-        """A folder that cannot be used is the user's to mend at once. A full disk must not stop the agent."""
+    @contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        """Exclude all other threads and processes from the folder, except for their own journal files."""
+        if getattr(_this_thread, "has_turn", False):
+            raise OSError("a signal handler may close a sealer, but may not wait for the code that it interrupted")
+        _this_thread.closes = []
         try:
-            with self._journal.lock:
-                for path in [*closed_segments(self._journal.folder), *self._journal.folder.glob(OPEN)]:
-                    with suppress(FileNotFoundError):
-                        header_of(path)  # Refuses an unknown format.
-        except OSError as error:
-            if error.errno not in disk.NO_ROOM:
-                raise InputError(f"cannot keep a journal in {self._journal.folder}: {error}") from None
-            log.error("there is no room in %s: %s", self._journal.folder, error)
+            _this_thread.has_turn = True
+            with self._turn, Lock(make_folder(self._directory)):
+                yield
+        finally:
+            _this_thread.has_turn = False
+            for close in _this_thread.closes:
+                close()
+
+    def _drain(self, first_format_too: bool = False) -> None:
+        if first_format_too or self._journal.other_files():
+            with self._taking_turn():
+                if first_format_too:
+                    self._journal.drain_first_format(self._old_folder, self._take)
+                self._journal.drain(self._take)
 
     @contextmanager
     def _logging_errors(self) -> Iterator[None]:
@@ -151,58 +146,55 @@ class JournalledSealer(ABC):
             log.error("what %s holds cannot be passed on yet, and is kept: %s", self._journal.folder, error)
 
     def _start(self) -> None:
-        with self._starting:
-            if self._thread is None and not self._closed:
-                thread = threading.Thread(target=self._run, name=f"csoai-{type(self).__name__}", daemon=True)
-                thread.start()
-                self._thread = thread
+        with self._journal.lock:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name=f"csoai-{type(self).__name__}", daemon=True)
                 atexit.register(self.close)
+                with suppress(RuntimeError):  # No thread can be started, as at exit. `close` does the work then.
+                    self._thread.start()
 
     def _run(self) -> None:
         while not self._stopped:
-            self._wake.clear()
-            delay = _RETRY_SECONDS
+            delay = _LOOK_SECONDS
             try:
                 with self._logging_errors():
-                    delay = self._work()
+                    delay = min(delay, self._work())
             except Exception:
                 log.exception("passing on what %s holds failed, and will be tried again", self._journal.folder)
-            if not self._stopped:
-                self._wake.wait(min(delay, threading.TIMEOUT_MAX))
-
-    def _reset_thread(self) -> None:
-        self._thread = None
-        self._starting = threading.Lock()
-        self._wake = threading.Event()
+            with suppress(queue.Empty):
+                self._wake.get(timeout=delay)
+                while True:
+                    self._wake.get_nowait()
 
     def _after_fork(self) -> None:
-        """A child has none of the parent's threads, and must share none of its open files."""
+        """A child has none of its parent's threads."""
         atexit.unregister(self.close)
-        self._journal.forget()
-        self._journal.lock.after_fork()
-        self._reading.after_fork()
-        self._gaps = Gaps(self._journal.folder)
-        self._reset_thread()
+        self._thread, self._wake = None, queue.SimpleQueue()
+        self._turn, self._journal.lock = threading.RLock(), threading.RLock()
 
 
 class Sealers:
-    """Several sealers as one. Each gets every decision, even if another fails."""
+    """Several sealers as one. Each gets every record even if another fails, and then the failure is raised."""
 
-    def __init__(self, *sealers: Callable[[str, Decision, Any], object]) -> None:
+    def __init__(self, *sealers: Callable[..., object]) -> None:
+        if not sealers or not all(map(callable, sealers)) or any(map(inspect.iscoroutinefunction, sealers)):
+            raise TypeError("Sealers takes one or more sealers, and none of them may be async")
         self._sealers = sealers
 
     def __call__(self, tool_name: str, decision: Decision, args: Any) -> None:
-        for sealer in self._sealers:
-            try:
-                sealer(tool_name, decision, args)
-            except Exception:
-                log.exception("a sealer failed on %s, and the decision stands", printable(clip(tool_name, 80)))
+        self._each("__call__", tool_name, decision, args)
+
+    def result(self, result: CallResult) -> None:
+        self._each("result", result)
 
     def close(self) -> None:
-        with ExitStack() as stack:
+        self._each("close")
+
+    def _each(self, name: str, *arguments: object) -> None:
+        with ExitStack() as stack:  # It runs all its callbacks, last first, and raises if any did.
             for sealer in reversed(self._sealers):
-                if close := getattr(sealer, "close", None):
-                    stack.callback(close)
+                if method := getattr(sealer, name, None):
+                    stack.callback(partial(method, *arguments))
 
     def __enter__(self) -> "Sealers":
         return self
@@ -212,27 +204,31 @@ class Sealers:
 
 
 _sealers: weakref.WeakSet[JournalledSealer] = weakref.WeakSet()
-_forking = threading.Lock()
-_held: list[JournalledSealer] = []
+_forking = threading.RLock()
+_paused: list[JournalledSealer] = []
 
 
 def _before_fork() -> None:
-    """Wait until no thread is inside a journal, so that the child inherits no half-done SQLite transaction."""
+    """An SQLite connection must not cross a fork. So close them all, and let no thread open one meanwhile."""
     _forking.acquire()
     for sealer in list(_sealers):
-        sealer._journal.lock.threads.acquire()
-        _held.append(sealer)
+        sealer._journal.lock.acquire()
+        sealer._turn.acquire()
+        _paused.append(sealer)
+        sealer._journal.finish_file()
 
 
 def _after_fork_in_parent() -> None:
-    while _held:
-        _held.pop()._journal.lock.threads.release()
+    while _paused:
+        sealer = _paused.pop()
+        sealer._turn.release()
+        sealer._journal.lock.release()
     _forking.release()
 
 
 def _after_fork_in_child() -> None:
-    while _held:
-        _held.pop()._after_fork()
+    while _paused:
+        _paused.pop()._after_fork()
     _forking.release()
 
 

@@ -1,33 +1,34 @@
-"""`BatchSealer`: roll the journal into a chain of signed batches.
+"""`BatchSealer`: turn the journal into a chain of signed batches.
 
-Each closed segment becomes one batch, in three steps: write the batch, note it as the head, remove the segment. A
-batch names its segment, so after a crash between any two steps the next process sees what is already done.
+Each finished journal file becomes one batch, in three steps: write the batch, note it as the head, remove the file. A
+batch names its file, so after a crash between any two steps the next process sees what is already done.
 """
 
 import json
 import os
-import re
 import shutil
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from csoai_extras.files import sync_folder, write_atomically
-from csoai_extras.signing import write_batch
-from csoai_extras.signing.keys import SigningKey, load_key
+from csoai_extras.governance.decision import Decision
+from csoai_extras.signing.batches import write_batch
+from csoai_extras.signing.keys import SigningKey
 from csoai_min import InputError, StrPath
 
-from .base import JournalledSealer, log, require_positive
-from .journal import Journal
-from .records import ARGUMENTS_LABEL, Recorder, encoded
-from .segments import Segment, closed_segments, header_of
-from .trail import HEAD, JOURNAL, Head, Link, UnknownVersion, batch_name, read_head, read_link
+from .arguments import ARGUMENTS_LABEL, as_key
+from .base import JournalledSealer, require_positive
+from .journal import Journal, Segment
+from .recorder import Recorder, bundle_digest
+from .trail import BATCH_NAME, HEAD, JOURNAL, Head, Link, UnknownVersion, batch_name, read_head, read_link
 
 
 class BatchSealer(JournalledSealer):
-    """A sealer that keeps one event for each decision, in signed batches under `directory`.
+    """A sealer that keeps an event for each ruling and each result, in signed batches under `directory`.
 
-    `key` is a key file from `csoai-min keygen`. A batch is signed when it holds `max_events`, when its first
-    decision is `max_age` seconds old, and on `close`. `keep_arguments=True` records arguments beside their digest.
+    `key` is a key file from `csoai-min keygen`. A batch is signed when it holds `max_events` decisions, when its first
+    record is `max_age` seconds old, and on `close`. `keep_arguments=True` records all arguments beside their digest.
     Threads may share a sealer, and processes on one machine may share a directory.
     """
 
@@ -42,17 +43,15 @@ class BatchSealer(JournalledSealer):
         max_age: float = 60.0,
     ) -> None:
         require_positive(max_events=max_events, max_age=max_age)
-        self._key = key if isinstance(key, SigningKey) else load_key(key)
-        self._directory = Path(directory).absolute()
-        self._max_age = max_age
-        self._left_alone: set[str] = set()
-        journal = Journal(self._directory / JOURNAL, self._key.derive("sealing/journal/1"), max_events)
-        super().__init__(journal, Recorder(self._key.derive(ARGUMENTS_LABEL), agent, keep_arguments))
+        self._key, folder = as_key(key), Path(directory).absolute()
+        self._recorder = Recorder(self._key.derive(ARGUMENTS_LABEL), agent, keep_arguments)
+        self._kept: set[tuple[str, str]] = set()  # The trails' ids and the digests of the bundles that we put in them.
+        journal = Journal(folder / JOURNAL, self._key.derive("sealing/journal/1"), max_events, max_age)
+        super().__init__(folder, journal, journal.folder)
         self._find_head()  # Refuses a trail that is not ours to continue.
         with self._logging_errors():
-            self._report_gaps()
-        with self._logging_errors():
-            self._finish()
+            self._drain(first_format_too=True)
+            self._tidy()
         self._start()
 
     @property
@@ -62,57 +61,58 @@ class BatchSealer(JournalledSealer):
         return head.sha256 if head else None
 
     def flush(self) -> None:
-        """Sign all that is journalled, now. Raises OSError if a batch cannot be written."""
-        try:
-            self._journal.close_segment()
-        finally:
-            self._seal_segments()
+        """Sign all that this sealer has journalled, now. Raises OSError if a batch cannot be written."""
+        self._journal.finish_file()
+        self._drain()
+
+    def _bundle_of(self, decision: Decision) -> bytes | None:
+        return getattr(decision, "bundle", None)
 
     def _work(self) -> float:
-        try:
-            return self._journal.close_segment(self._max_age)
-        finally:
-            self._seal_segments()
+        delay = self._journal.finish_if_due()
+        self._drain()
+        return delay
 
     def _finish(self) -> None:
-        with self._reading:  # Whoever left these is dead, since a live writer would hold this lock.
+        self.flush()
+        self._tidy()
+
+    def _tidy(self) -> None:
+        with self._taking_turn():  # Whoever left these is dead, since a live writer would have the turn.
             for folder in self._directory.glob(".partial-*"):
                 shutil.rmtree(folder, ignore_errors=True)
             for file in self._journal.folder.glob(".partial-*"):
                 file.unlink()
-        self.flush()
 
-    def _seal_segments(self) -> None:
-        if not closed_segments(self._journal.folder):
-            return
-        with self._reading:
-            head = self._find_head()
-            sealed = head.link.segment if head else None
-            headers = {path: header_of(path) for path in closed_segments(self._journal.folder)}
-            for path, header in sorted(headers.items(), key=lambda item: item[1].id != sealed):
-                ours = self._journal.tagger.owns(header)
-                segment = self._journal.tagger.read(path) if ours else Segment(header, [], 0)
-                if header.id == sealed:
-                    sync_folder(self._directory)  # Its writer may have died before that.
-                elif not ours:
-                    if header.id not in self._left_alone:
-                        log.warning("%s was journalled with another key, and waits for a sealer that has it", path)
-                    self._left_alone.add(header.id)
-                    continue
-                elif segment.entries or segment.damaged:
-                    head = self._write_batch(head, segment)
-                if head:
-                    write_atomically(self._journal.folder / HEAD, [head.encode()])
-                self._retire(path, segment)
-
-    def _write_batch(self, head: Head | None, segment: Segment) -> Head:
-        if head:
-            link = Link(head.link.id, head.link.sequence + 1, head.sha256, segment.header.id)
+    def _take(self, segment: Segment) -> None:
+        head = self._find_head()
+        if head and self._is_signed(segment, head):
+            sync_folder(self._directory)  # Its writer may have died before that.
         else:
-            link = Link(os.urandom(16).hex(), 1, None, segment.header.id)
+            head = self._write_batch(segment, head)
+        write_atomically(self._journal.folder / HEAD, [head.encode()])
+
+    def _is_signed(self, segment: Segment, head: Head) -> bool:
+        for sequence in range(segment.after + 1, head.link.sequence):
+            folder = self._directory / batch_name(sequence)
+            found = _as_head(folder)
+            if found is None or found.link.id != head.link.id:
+                found = next(filter(None, map(_as_head, self._directory.glob(f"{folder.name}-*"))), None)
+            if found and found.link.segment == segment.id:
+                return True
+        return head.link.segment == segment.id
+
+    def _write_batch(self, segment: Segment, head: Head | None) -> Head:
+        if head:
+            link = Link(head.link.id, head.link.sequence + 1, head.sha256, segment.id)
+        else:
+            link = Link(os.urandom(16).hex(), 1, None, segment.id)
+        members: dict[str, Any] = {"trail": link.member()}
+        if bundles := [bundle for bundle in segment.bundles if (link.id, bundle_digest(bundle)) not in self._kept]:
+            members["governance"] = [bundle.decode(errors="replace") for bundle in bundles]
         usual, spare = self._next_folders(head)
-        events = (encoded(entry.payload) for entry in self._entries(segment))
-        digest = write_batch(events, self._key, spare if os.path.lexists(usual) else usual, {"trail": link.member()})
+        digest = write_batch(segment.events.values(), self._key, spare if os.path.lexists(usual) else usual, members)
+        self._kept.update((link.id, bundle_digest(bundle)) for bundle in bundles)
         return Head(link, digest, self._key.did)
 
     def _next_folders(self, head: Head | None) -> tuple[Path, Path]:
@@ -124,22 +124,18 @@ class BatchSealer(JournalledSealer):
         """The noted head, or a later batch that follows from it. A removed batch is not forgotten, so audit sees it."""
         head = read_head(self._journal.folder)
         if head is None:
-            names = (path.name for path in self._directory.glob("[0-9]*") if _BATCH_NAME.fullmatch(path.name))
+            names = (path.name for path in self._directory.glob("[0-9]*") if BATCH_NAME.fullmatch(path.name))
             head = next(filter(None, (_as_head(self._directory / name) for name in sorted(names, reverse=True))), None)
         while head:
-            later = (found for found in map(_as_head, self._next_folders(head)) if found)
+            later = filter(None, map(_as_head, self._next_folders(head)))
             previous = head.sha256
             if (following := next((found for found in later if found.link.previous == previous), None)) is None:
                 break
             head = following
         if head and head.did != self._key.did:
-            raise InputError(
-                f"{self._directory} holds the trail of {head.did}; give {self._key.did} a folder of its own"
-            )
+            message = f"{self._directory} holds the trail of {head.did}; give {self._key.did} a folder of its own"
+            raise InputError(message)
         return head
-
-
-_BATCH_NAME = re.compile(r"[0-9]{8}(-[0-9a-f]+)?")
 
 
 def _as_head(folder: Path) -> Head | None:

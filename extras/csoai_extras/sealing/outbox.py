@@ -1,98 +1,120 @@
-"""What an outbox holds besides its journal: Witness's answers, the times of recent requests, and a secret.
+"""The outbox: an SQLite database of what waits for Witness, what Witness answered, and when requests were made.
 
-`results/SEGMENT.jsonl` has a line for each decision of that segment that Witness has settled. A decision with no
-such line is pending. A line that a crash loses costs only a second request, which Witness drops by its id.
+It is open only during one transaction, by the sealer that has the turn on the folder.
 """
 
 import json
 import os
+import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from csoai_extras.files import staging_path, sync_folder, write_new
 from csoai_min import InputError
 
-from . import disk
+from . import first_format
 
-RESULT_SCHEMA = "csoai-min.witness-result/1"
+FORMAT = 2
 WINDOW_SECONDS = 60.0
+_TABLES = (
+    # `state` is pending, sealed or refused. A sealed record keeps Witness's answer, and no longer its request.
+    """CREATE TABLE records (
+        number INTEGER PRIMARY KEY, id TEXT UNIQUE, state TEXT, request TEXT, result TEXT,
+        failures INTEGER DEFAULT 0, not_before REAL DEFAULT 0)""",
+    "CREATE INDEX by_state ON records (state)",
+    "CREATE TABLE requests (time REAL)",
+    f"PRAGMA user_version = {FORMAT}",
+)
 
 
-class Results:
-    def __init__(self, outbox: Path) -> None:
-        self._folder = outbox / "results"
-
-    def of(self, segment_id: str) -> Iterator[dict[str, Any]]:
-        path = self._folder / f"{segment_id}.jsonl"
-        with suppress(FileNotFoundError), open(path, "rb") as file:
-            for line in file:
-                try:
-                    result = json.loads(line)
-                    schema = result["schema"]
-                except (ValueError, TypeError, KeyError):
-                    continue
-                if schema != RESULT_SCHEMA:
-                    raise InputError(
-                        f"{path} has the format {schema!r:.60}, and this release reads only {RESULT_SCHEMA!r}"
-                    )
-                yield result
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        for path in sorted(self._folder.glob("*.jsonl"), key=os.path.getmtime):
-            yield from self.of(path.stem)
-
-    def add(self, segment_id: str, result: dict[str, Any]) -> None:
-        """The caller holds the outbox's read lock."""
-        disk.make_folder(self._folder)
-        line = json.dumps({"schema": RESULT_SCHEMA, **result}).encode() + b"\n"
-        with open(self._folder / f"{segment_id}.jsonl", "a+b", buffering=0) as file:
-            size = file.tell()
-            torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            disk.append_whole(file.fileno(), size, b"\n" + line if torn else line)
-
-    def sync(self, segment_id: str) -> None:
-        """Before the segment is removed: its results are then the only copy of what was refused."""
-        with suppress(FileNotFoundError), open(self._folder / f"{segment_id}.jsonl", "rb") as file:
-            os.fsync(file.fileno())
-            sync_folder(self._folder)
+class Pending(NamedTuple):
+    request: dict[str, Any]
+    failures: int
 
 
-class RateLimit:
-    """At most `limit` requests in any minute, over all processes and restarts. The caller holds the read lock."""
+class Outbox:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._execute = database.execute
 
-    def __init__(self, outbox: Path, limit: int) -> None:
-        self._path = outbox / "recent-requests-1.json"
-        self._limit = limit
-        self._times: list[float] = []
+    def add(self, requests: Iterable[dict[str, Any]]) -> None:
+        """A request whose id is here already was added by a sealer that then died."""
+        for request in requests:
+            row = (request["decisionId"], json.dumps(request))
+            self._execute("INSERT OR IGNORE INTO records (id, state, request) VALUES (?, 'pending', ?)", row)
 
-    def load(self) -> None:
-        with suppress(OSError, ValueError, TypeError):
-            self._times = sorted({*self._times, *map(float, json.loads(self._path.read_bytes()))})
+    def next_request(self, per_minute: int, longest_wait: float) -> Pending | float | None:
+        """The oldest record that is due, or else the seconds until one is, or None if none is pending."""
+        now = time.time()  # The clock may have been set back, so times too far ahead do not count.
+        query = "SELECT request, failures FROM records WHERE state = 'pending' AND not_before NOT BETWEEN ? AND ?"
+        due = self._execute(f"{query} ORDER BY number LIMIT 1", (now, now + longest_wait)).fetchone()
+        if due is None:
+            [soonest] = self._execute("SELECT min(not_before) FROM records WHERE state = 'pending'").fetchone()
+            return None if soonest is None else float(soonest - now)
+        query = "SELECT time FROM requests WHERE abs(time - ?) < ? ORDER BY time DESC LIMIT 1 OFFSET ?"
+        if limiting := self._execute(query, (now, WINDOW_SECONDS, per_minute - 1)).fetchone():
+            return float(limiting[0] + WINDOW_SECONDS - now)
+        return Pending(json.loads(due[0]), due[1])
 
-    def delay(self) -> float:
-        """Seconds until the next request may start."""
-        now = time.time()
-        self._times = [moment for moment in self._times if abs(now - moment) < WINDOW_SECONDS]
-        return self._times[-self._limit] + WINDOW_SECONDS - now if len(self._times) >= self._limit else 0.0
-
-    def count(self) -> None:
+    def count_request(self) -> None:
         """Call this when a request has ended, since the server saw it no later than that."""
-        self._times.append(time.time())
-        with suppress(OSError):
-            self._path.write_text(json.dumps(self._times))
+        self._execute("DELETE FROM requests WHERE abs(time - ?) >= ?", (time.time(), WINDOW_SECONDS))
+        self._execute("INSERT INTO requests VALUES (?)", (time.time(),))
+
+    def settle(self, result: dict[str, Any]) -> None:
+        request = json.dumps(result["request"]) if "request" in result else None
+        self._execute(
+            """INSERT INTO records (id, state, request, result) VALUES (?, ?, ?, ?) ON CONFLICT (id)
+            DO UPDATE SET state = excluded.state, request = excluded.request, result = excluded.result""",
+            (result["decisionId"], result["result"], request, json.dumps(result)),
+        )
+
+    def put_off(self, record_id: str, seconds: float) -> None:
+        row = (time.time() + seconds if seconds else 0, record_id)
+        self._execute("UPDATE records SET failures = failures + 1, not_before = ? WHERE id = ?", row)
+
+    def reopen_refused(self) -> int:
+        change = "state = 'pending', result = NULL, failures = 0, not_before = 0"
+        return self._execute(f"UPDATE records SET {change} WHERE state = 'refused'").rowcount
+
+    def count(self, state: str) -> int:
+        return int(self._execute("SELECT count(*) FROM records WHERE state = ?", (state,)).fetchone()[0])
+
+    def results(self, after: int) -> list[tuple[int, str]]:
+        query = "SELECT number, result FROM records WHERE number > ? AND result IS NOT NULL ORDER BY number LIMIT 500"
+        return self._execute(query, (after,)).fetchall()
 
 
-def own_secret(outbox: Path) -> bytes:
-    """The outbox's key for argument digests, made on first use. The caller holds the write lock."""
-    path = outbox / "secret-1"
+@contextmanager
+def open_outbox(folder: Path) -> Iterator[Outbox]:
+    """One transaction. The first takes in the answers that release 0.1 kept."""
+    path = folder / "outbox.sqlite"
+    try:
+        with closing(sqlite3.connect(path, isolation_level=None)) as database, database:
+            database.execute("BEGIN")
+            outbox, [version] = Outbox(database), database.execute("PRAGMA user_version").fetchone()
+            if version == 0:
+                for statement in _TABLES:
+                    database.execute(statement)
+                for result in first_format.witness_results(folder):
+                    outbox.settle(result)
+            elif version != FORMAT:
+                raise InputError(f"{path} has outbox format {version}, which this release cannot read")
+            yield outbox
+    except sqlite3.Error as error:
+        raise OSError(f"cannot use {path}: {error}") from error
+
+
+def own_secret(folder: Path) -> bytes:
+    """The outbox's key for digests, made on first use."""
+    path = folder / "secret-1"
     if not path.exists():
         staged = staging_path(path)
         write_new(staged, [os.urandom(32)], mode=0o600)
         staged.rename(path)
-        sync_folder(outbox)
+        sync_folder(folder)
     if len(secret := path.read_bytes()) != 32:
         raise InputError(f"{path} is damaged. Restore it, or remove it to have a new one made")
     return secret

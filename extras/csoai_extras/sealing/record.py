@@ -13,6 +13,7 @@ from csoai_min import EVENT_SCHEMA
 DECISION_METHOD = "csoai-min.gate"
 RESULT_METHOD = "csoai-min.result"
 GAP_METHOD = "csoai-min.gap"
+MAX_NAME = 256  # A longer name is cut.
 
 
 class Meaning(NamedTuple):
@@ -103,8 +104,6 @@ class Record(NamedTuple):
     kind: str | None
     approver: str | None
     agent: str | None
-    sealer_id: str | None
-    """Random, and different for each sealer in each process."""
     run_id: str | None
     subagent: str | None
     tool_call_id: str | None
@@ -119,6 +118,8 @@ class Record(NamedTuple):
     """The names of those `arguments` that the policy's `record` lists, if they stand exactly as its rules saw them."""
     run_tools: list[str] | None
     judged_at: str | None
+    fetched_at: str | None
+    """When the gate last asked its source for the governance."""
     prose_accepted: bool | None
     # The event's `declared`
     granted: str | None
@@ -148,8 +149,8 @@ class Record(NamedTuple):
 
     @property
     def lacks_result(self) -> bool:
-        """Whether the call was allowed and its result is not recorded. Release 0.1 recorded no results at all."""
-        return self.allowed and self.ending is None and self.sealer_id is not None
+        """Whether the call was allowed and its result is not recorded. Release 0.1 had no `kind`, and no results."""
+        return self.allowed and self.ending is None and self.kind is not None
 
     @property
     def result_words(self) -> str:

@@ -12,9 +12,8 @@ from typing import NamedTuple
 from csoai_min import BATCH_FILES, MAX_LOADED, Keys, StrPath, verify_dir
 
 from .calls import temporary_database
-from .trail import JOURNAL, Head, UnknownVersion, batch_name, read_link
+from .trail import BATCH_NAME, JOURNAL, Head, UnknownVersion, batch_name, read_link
 
-_BATCH_NAME = re.compile(r"(0[0-9]{7})(-[0-9a-f]+)?")
 _JOURNAL_FILE = re.compile(r"head\.json|(open|[0-9]{8})\.log|entries-[0-9]+\..+")
 
 
@@ -25,8 +24,9 @@ class Folder(NamedTuple):
     place: int | None  # The sequence number that it claims, or else the one in its name.
     trail: str | None
     previous: str | None
-    sha256: str | None  # Of its batch.json, if it has all three files.
+    sha256: str | None  # Of its batch.json.
     unreadable: bool  # We may not, or cannot, read it. So it might be any batch.
+    in_a_trail: bool  # Its batch.json names a trail's format, even if it is damaged or from a later release.
     size: int  # Of its batch.json, which grows with the work of verifying it.
 
 
@@ -43,13 +43,14 @@ def look_at(directory: StrPath, name: str) -> Folder | None:
         unreadable = error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
     with suppress(UnknownVersion):
         link = read_link(record)
-    numbered = _BATCH_NAME.fullmatch(name)
+    numbered = BATCH_NAME.fullmatch(name)
     if not files and not (unreadable and numbered):
         return None
-    digest = sha256(record).hexdigest() if len(files) == len(BATCH_FILES) else None
+    digest = sha256(record).hexdigest() if record else None
+    in_a_trail = b'"csoai-min.trail/' in record
     if link:
-        return Folder(name, link.sequence, link.id, link.previous, digest, unreadable, len(record))
-    return Folder(name, int(numbered[1]) if numbered else None, None, None, digest, unreadable, len(record))
+        return Folder(name, link.sequence, link.id, link.previous, digest, unreadable, in_a_trail, len(record))
+    return Folder(name, int(numbered[1]) if numbered else None, None, None, digest, unreadable, in_a_trail, len(record))
 
 
 def find_trails(path: StrPath) -> list[Path]:
@@ -64,10 +65,10 @@ def find_trails(path: StrPath) -> list[Path]:
         with suppress(OSError):
             is_trail = any(map(_JOURNAL_FILE.fullmatch, os.listdir(os.path.join(folder, JOURNAL))))
         for name in sorted(names):
-            if name.startswith(".") or (is_trail and _BATCH_NAME.fullmatch(name)):
+            if name.startswith(".") or (is_trail and BATCH_NAME.fullmatch(name)):
                 continue
             if batch := look_at(folder, name):
-                is_trail = is_trail or batch.place is not None
+                is_trail = is_trail or batch.in_a_trail
             else:
                 others.append(name)
         names[:] = others
@@ -82,7 +83,8 @@ class Survey:
     def __init__(self, directory: Path, noted: Head | None) -> None:
         self._directory, self._noted = directory, noted
         self._table = temporary_database("""
-            CREATE TABLE folders (name PRIMARY KEY, place, trail, previous, sha256, unreadable, size, usual);
+            CREATE TABLE folders (
+                name PRIMARY KEY, place, trail, previous, sha256, unreadable, in_a_trail, size, usual);
             CREATE TABLE segments (id PRIMARY KEY, sequence)""")
 
     def scan(self) -> None:
@@ -99,7 +101,7 @@ class Survey:
     def _add(self, name: str) -> bool:
         if folder := look_at(self._directory, name):
             row = (os.fsencode(name), *folder[1:], name == batch_name(folder.place or 0))
-            self._table.execute("INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            self._table.execute("INSERT OR IGNORE INTO folders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         return folder is not None
 
     def folders(self) -> Iterator[Folder]:

@@ -10,6 +10,7 @@ from csoai_min import printable
 from .record import Record
 
 _MAX_SHOWN = 160
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def text_line(call: Record) -> str:
@@ -32,7 +33,7 @@ def text_line(call: Record) -> str:
     elif call.outcome == "asked" and not call.answered:
         notes.append("not answered")
     if call.arguments is not None:
-        notes.append(f"arguments {_short(json.dumps(call.arguments, ensure_ascii=False))}")
+        notes.append(f"arguments {_short(_compact(call.arguments))}")
     if not call.allowed or call.outcome == "observed":
         notes.append(_short(call.reason))
     columns = f"{_short(call.time)}  {call.state:11}  {_name(call.outcome):11}  {_name(call.tool):16}"

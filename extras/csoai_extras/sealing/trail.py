@@ -11,11 +11,10 @@ from csoai_min import InputError
 SCHEMA = "csoai-min.trail/1"
 JOURNAL = "journal"
 HEAD = "head.json"
-DECISION_METHOD = "csoai-min.gate"
-GAP_METHOD = "csoai-min.gap"
 MAX_SEQUENCE = 10**15
 _ID = re.compile(r"[0-9a-f]{32}")
 DIGEST = re.compile(r"[0-9a-f]{64}")
+BATCH_NAME = re.compile(r"(0[0-9]{7})(-[0-9a-f]+)?")
 
 
 class UnknownVersion(InputError):

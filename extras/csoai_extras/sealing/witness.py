@@ -1,33 +1,35 @@
-"""`WitnessSealer`: send the journal to getvda Witness, from a thread that no tool waits for."""
+"""`WitnessSealer`: move the journal into the outbox, and send that to getvda Witness from a thread of its own."""
 
-import os
+import json
+import logging
+import re
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from csoai_extras.signing.keys import SigningKey, load_key
+from csoai_extras.signing.keys import SigningKey
 from csoai_min import InputError, StrPath, printable
 
-from .base import JournalledSealer, log, require_positive
-from .disk import NO_ROOM
-from .journal import Journal
-from .outbox import RateLimit, Results, own_secret
-from .records import ARGUMENTS_LABEL, Recorder
-from .segments import OPEN, Entry, Segment, closed_segments
+from .arguments import ARGUMENTS_LABEL, as_key
+from .base import JournalledSealer, require_positive
+from .journal import Journal, Segment, log
+from .locks import Lock, make_folder
+from .outbox import Outbox, Pending, open_outbox, own_secret
+from .recorder import Recorder
+from .tail import read_tail
 from .witness_api import Witness, request_body
 
-_SEGMENT_ENTRIES = 1000
-_IDLE_SECONDS = 15.0  # How often to look for what a process that has died left behind.
-_POLL_SECONDS = 0.1
+_IDLE_SECONDS = 5.0
+_POLL_SECONDS = 0.05
 _MOST_DOUBLINGS = 6
 _TRIES_IN_TURN = 3
+_RESULT_SCHEMA = "csoai-min.witness-result/1"
 
 
 class WitnessStatus(NamedTuple):
-    """Counts over the whole outbox, whichever process made the decisions. `error` is this sealer's latest."""
+    """Counts over the whole outbox, whichever process made the records. `error` is this sealer's latest."""
 
     sealed: int
     pending: int
@@ -36,18 +38,18 @@ class WitnessStatus(NamedTuple):
 
 
 class WitnessSealer(JournalledSealer):
-    """A sealer that keeps each decision in the folder `outbox` until the Witness at `url` has answered for it.
+    """A sealer that keeps each record in the folder `outbox` until the Witness at `url` has answered for it.
 
-    `key`, a key file from `csoai-min keygen`, keys the digests of arguments as `BatchSealer` does. Without it the
-    outbox makes a secret of its own. A failed request is tried again after `retry_seconds`, which doubles up to 64
-    times that. `close` waits up to `close_timeout` seconds for the outbox to empty.
+    `api_key` is the key, or a function that gives the current one. `key`, a key file from `csoai-min keygen`, keys the
+    digests as `BatchSealer` does. Without it the outbox makes a secret of its own. A failed request is tried again
+    after `retry_seconds`, which doubles up to 64 times that. `close` waits up to `close_timeout` seconds.
     """
 
     def __init__(
         self,
         url: str,
         *,
-        api_key: str,
+        api_key: str | Callable[[], str],
         outbox: StrPath,
         agent: str = "agent",
         chain_key: str | None = None,
@@ -63,145 +65,126 @@ class WitnessSealer(JournalledSealer):
             raise InputError(f"requests_per_minute must be a whole number above zero, and is {requests_per_minute!r}")
         if not agent:
             raise InputError("agent must name the agent")
-        self._witness = Witness(url, api_key, timeout)
-        folder = Path(outbox).absolute()
-        self._results, self._rate = Results(folder), RateLimit(folder, requests_per_minute)
-        self._chain_key, self._retry_seconds, self._close_timeout = chain_key, retry_seconds, close_timeout
+        if chain_key is not None and not (type(chain_key) is str and re.fullmatch("[A-Za-z0-9._:-]{0,128}", chain_key)):
+            raise InputError("chain_key must be at most 128 letters, digits and the characters . _ : -")
+        self._witness, self._agent, self._chain_key = Witness(url, api_key, timeout), agent, chain_key
+        self._per_minute, self._retry_seconds, self._close_timeout = requests_per_minute, retry_seconds, close_timeout
         self._error: str | None = None
-        self._paused_until = 0.0
-        self._failures_in_a_row = 0
-        self._failures: Counter[bytes] = Counter()
-        self._put_off: dict[bytes, float] = {}
-        journal = Journal(folder, b"", _SEGMENT_ENTRIES)  # Its tags find damage. No signature rests on them.
-        super().__init__(journal, Recorder(_secret(journal, key), agent, keep_arguments))
-        with suppress(OSError):
-            next(self._unsettled(), None)  # Refuses results in an unknown format.
+        self._paused_until, self._failures_in_a_row = 0.0, 0
+        folder, secret = Path(outbox).absolute(), None if key is None else as_key(key).derive(ARGUMENTS_LABEL)
+        # The journal's tags need no secret here: they find damage, and no signature of ours rests on them.
+        super().__init__(folder, Journal(folder / "incoming", b"", 1000, _IDLE_SECONDS), folder)
+        try:
+            with self._outbox():
+                self._recorder = Recorder(secret or own_secret(folder), agent, keep_arguments)
+        except OSError as error:
+            raise InputError(f"cannot keep an outbox in {folder}: {error}") from None
         with self._logging_errors():
-            self._report_gaps()
+            self._drain(first_format_too=True)
         self._start()
 
     def status(self) -> WitnessStatus:
-        pending = {entry.name.decode() for _, _, entries in self._unsettled() for entry in entries}
-        counts: Counter[str] = Counter()
-        for result in self._results:  # Read second, so that what is settled meanwhile counts once.
-            counts[result["result"]] += 1
-            pending.discard(result["decisionId"])
-        return WitnessStatus(counts["sealed"], len(pending), counts["refused"], self._error)
+        with self._outbox() as outbox:
+            sealed, pending, refused = map(outbox.count, ("sealed", "pending", "refused"))
+            incoming = sum(waiting.records for waiting in read_tail(self._journal.folder))
+        return WitnessStatus(sealed, pending + incoming, refused, self._error)
 
     def results(self) -> Iterator[dict[str, Any]]:
-        """Witness's answer for each settled decision. One that was refused also holds its whole `request`."""
-        return iter(self._results)
+        """Witness's answer for each settled record. One that was refused also holds its whole `request`."""
+        rows = [(0, "")]
+        while rows:
+            with self._outbox() as outbox:
+                rows = outbox.results(after=rows[-1][0])
+            yield from (json.loads(result) for _, result in rows)
+
+    def resend_refused(self) -> int:
+        """Make every refused record pending again, under this sealer's `chain_key`. Returns how many there were."""
+        with self._outbox() as outbox:
+            reopened = outbox.reopen_refused()
+        self._wake.put(None)
+        return reopened
 
     def flush(self, timeout: float = 30.0) -> bool:
         """Wait until nothing is pending. Returns False as soon as that cannot happen in time."""
         deadline = time.monotonic() + timeout
-        self._wake.set()
-        while any(entries for _, _, entries in self._unsettled()):
-            if self._stopped or self._thread is None or max(time.monotonic(), self._paused_until) > deadline:
+        self._move_to_outbox()
+        if not self._stopped:
+            self._start()
+            self._wake.put(None)
+        while True:
+            with self._outbox() as outbox:
+                if not outbox.count("pending"):
+                    return True
+            if self._stopped or max(time.monotonic(), self._paused_until) > deadline:
                 return False
             time.sleep(_POLL_SECONDS)
-        return True
 
-    def _append(self, entry: Entry) -> None:
-        self._journal.append(entry)
-        if time.monotonic() >= self._paused_until:
-            self._wake.set()
+    @contextmanager
+    def _outbox(self) -> Iterator[Outbox]:
+        with self._taking_turn(), open_outbox(self._directory) as outbox:
+            yield outbox
+
+    def _move_to_outbox(self) -> None:
+        self._journal.finish_file()
+        self._drain()
+
+    def _take(self, segment: Segment) -> None:
+        with open_outbox(self._directory) as outbox:
+            events = segment.events.items()
+            outbox.add(request_body(name, json.loads(event.line), self._agent) for name, event in events)
 
     def _finish(self) -> None:
         if not self.flush(self._close_timeout):
-            log.warning("decisions that Witness has not sealed stay in %s for the next start", self._journal.folder)
-
-    def _unsettled(self) -> Iterator[tuple[Path, Segment, list[Entry]]]:
-        """Each segment, oldest first, with its pending entries."""
-        folder, tagger = self._journal.folder, self._journal.tagger
-        last: list[tuple[Path, Segment]] = []
-        with suppress(FileNotFoundError):  # Read first, so that it is not missed if it is closed meanwhile.
-            last.append((folder / OPEN, tagger.read(folder / OPEN)))
-
-        def segments() -> Iterator[tuple[Path, Segment]]:
-            for path in closed_segments(folder):
-                with suppress(FileNotFoundError):
-                    yield path, tagger.read(path)
-            yield from last
-
-        for path, segment in segments():
-            if tagger.owns(segment.header):
-                settled = {result["decisionId"].encode() for result in self._results.of(segment.header.id)}
-                entries = segment.entries if path.name == OPEN else self._entries(segment)
-                yield path, segment, [entry for entry in entries if entry.name not in settled]
+            log.warning("records that Witness has not sealed stay in %s for the next start", self._directory)
 
     def _work(self) -> float:
         if (pause := self._paused_until - time.monotonic()) > 0:
-            return pause
-        if not self._reading.acquire(wait=False):  # Another process is sending.
-            return 5 * _POLL_SECONDS
+            delay = self._journal.finish_if_due()
+            self._drain()
+            return min(pause, delay)
         try:
-            return self._send_pending()
-        finally:
-            self._reading.release()
+            sending = Lock(make_folder(self._directory / "sending"), wait=False)
+        except BlockingIOError:  # Another sealer is sending, and will send ours too.
+            self._move_to_outbox()
+            return 5 * _POLL_SECONDS
+        with sending:
+            if (step := self._next_request()) is None or isinstance(step, float):
+                self._move_to_outbox()  # Only now, so that a burst of calls shares one journal file.
+                step = self._next_request()
+            if step is None:
+                return _IDLE_SECONDS
+            pause = self._send(step) if isinstance(step, Pending) else step
+        self._paused_until = time.monotonic() + pause
+        return pause
 
-    def _send_pending(self) -> float:
-        self._rate.load()
-        due = _IDLE_SECONDS
-        for path, segment, entries in self._unsettled():
-            done = True
-            for entry in entries:
-                if self._stopped:
-                    return 0.0
-                if (wait := self._put_off.get(entry.name, 0.0) - time.monotonic()) > 0:
-                    done, due = False, min(due, wait)
-                elif pause := self._rate.delay() or self._send(segment, entry):
-                    self._paused_until = time.monotonic() + pause
-                    return pause
-            if done and path.name != OPEN:
-                self._results.sync(segment.header.id)
-                self._retire(path, segment)
-                return 0.0  # What was read of the open segment may now be out of date.
-            if segment.damaged and path.name == OPEN:
-                self._journal.close_segment()  # Its gap is reported once its count is final.
-                return 0.0
-        return due
+    def _next_request(self) -> Pending | float | None:
+        with self._outbox() as outbox:
+            return outbox.next_request(self._per_minute, 2 * self._backoff(_MOST_DOUBLINGS + 1))
 
-    def _send(self, segment: Segment, entry: Entry) -> float:
-        """Returns 0 if the decision is settled, and otherwise how long to leave Witness alone."""
-        body = request_body(entry, self._chain_key)
-        reply = self._witness.seal(body)
-        self._rate.count()
+    def _send(self, pending: Pending) -> float:
+        """Returns 0 if the record is settled, and otherwise how long to leave Witness alone."""
+        request = {name: value for name, value in pending.request.items() if name != "chainKey"}
+        request |= {"chainKey": self._chain_key} if self._chain_key else {}
+        record_id, reply = request["decisionId"], self._witness.seal(request)
+        settled = reply.kind in ("sealed", "refused")
+        self._failures_in_a_row = 0 if settled else self._failures_in_a_row + 1
+        pause = self._backoff(_MOST_DOUBLINGS + 1 if reply.kind == "misconfigured" else self._failures_in_a_row)
         if reply.kind != "sealed":
             self._error = printable(reply)
-        if reply.kind in ("sealed", "refused"):
-            result = {
-                "decisionId": body["decisionId"],
-                "result": reply.kind,
-                "status": reply.status,
-                "reply": reply.body,
-            }
-            if reply.kind == "refused":
-                result["request"] = body
-                log.error(
-                    "Witness refused %s, which is kept in %s: %s", body["decisionId"], self._journal.folder, self._error
-                )
-            self._results.add(segment.header.id, result)
-            self._failures_in_a_row = 0
-            self._failures.pop(entry.name, None)
-            self._put_off.pop(entry.name, None)
-            return 0.0
-        self._failures_in_a_row += 1
-        if reply.kind == "misconfigured":
-            log.error("Witness refuses this API key or address, so every decision stays in the outbox: %s", self._error)
-            return self._backoff(_MOST_DOUBLINGS + 1)
-        pause = self._backoff(self._failures_in_a_row)
-        if reply.kind == "failed":
-            self._failures[entry.name] += 1
-            if (
-                failures := self._failures[entry.name]
-            ) >= _TRIES_IN_TURN:  # One bad decision must not hold up the rest.
-                self._put_off[entry.name] = time.monotonic() + pause + self._backoff(failures)
-        log.warning("Witness has not sealed %s, which will be sent again: %s", body["decisionId"], self._error)
+            log.log(*_MESSAGES[reply.kind], {"id": record_id, "outbox": self._directory, "error": self._error})
+        with self._outbox() as outbox:
+            outbox.count_request()
+            if settled:
+                result = {"schema": _RESULT_SCHEMA, "decisionId": record_id, "result": reply.kind}
+                result |= {"status": reply.status, "reply": reply.body}
+                outbox.settle(result | ({"request": request} if reply.kind == "refused" else {}))
+            elif reply.kind == "failed":  # One bad record must not hold up the rest.
+                failures = pending.failures + 1
+                outbox.put_off(record_id, pause + self._backoff(failures) if failures >= _TRIES_IN_TURN else 0)
         return pause
 
     def _backoff(self, failures: int) -> float:
-        return self._retry_seconds * (1 << min(failures - 1, _MOST_DOUBLINGS))
+        return self._retry_seconds * (1 << min(failures - 1, _MOST_DOUBLINGS)) if failures else 0.0
 
     def _run(self) -> None:
         try:
@@ -214,14 +197,10 @@ class WitnessSealer(JournalledSealer):
         self._witness.after_fork()
 
 
-def _secret(journal: Journal, key: SigningKey | StrPath | None) -> bytes:
-    if key is not None:
-        return (key if isinstance(key, SigningKey) else load_key(key)).derive(ARGUMENTS_LABEL)
-    try:
-        with journal.lock:
-            return own_secret(journal.folder)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise InputError(f"cannot keep an outbox in {journal.folder}: {error}") from None
-        log.error("there is no room in %s, so this run's digests have a secret that is not kept", journal.folder)
-        return os.urandom(32)
+_AGAIN = (logging.WARNING, "Witness has not sealed %(id)s, which will be sent again: %(error)s")
+_MESSAGES = {
+    "refused": (logging.ERROR, "Witness refused %(id)s, which %(outbox)s keeps for resend_refused(): %(error)s"),
+    "misconfigured": (logging.ERROR, "this API key or address does not work, so %(outbox)s keeps all: %(error)s"),
+    "failed": _AGAIN,
+    "unreachable": _AGAIN,
+}
