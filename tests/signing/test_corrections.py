@@ -32,6 +32,20 @@ def as_of(folder):
     return json.loads(verify_dir(folder, KEYS).record)["as_of"]
 
 
+def test_make_event_gives_the_id_that_verify_reports():
+    item = made(value=3.0, profile="csoai.route-evidence/0.1")
+    sign_events([item], KEY, "out")
+    [signed] = verify_dir("out", KEYS).events
+    assert (signed.event_id, signed.data["profile"]) == (item["event_id"], "csoai.route-evidence/0.1")
+
+
+def test_an_event_that_changed_after_it_got_its_id_is_refused_with_the_way_out():
+    with pytest.raises(InputError, match="remove its event_id"):
+        encode_event({**made(), "observed": 9})
+    with pytest.raises(InputError, match="cannot have an id"):
+        made(observed=float("nan"))
+
+
 @pytest.mark.parametrize("supersedes", [OLD_ID[:19], OLD_ID[7:19], OLD_ID, {"event_id": OLD_ID[:19]}])
 def test_the_short_id_that_verify_prints_names_the_corrected_event(supersedes):
     sign_events([event(state="PARTIAL"), event()], KEY, "old")

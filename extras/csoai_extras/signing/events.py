@@ -58,7 +58,7 @@ def make_event(
     old_batch: OldBatch | StrPath | None = None,
     profile: str | None = None,
 ) -> dict[str, Any]:
-    """An event without its id.
+    """An event, with its id in `event_id`. The id covers the content, so do not change the event afterwards.
 
     `supersedes` is the id of the event that this one corrects. With `old_batch`, it may be the short id.
     """
@@ -82,6 +82,10 @@ def make_event(
         event["supersedes"] = supersedes_member(supersedes, old)
     if profile is not None:
         event["profile"] = profile
+    try:
+        event["event_id"] = "sha256:" + sha256(id_bytes(event)).hexdigest()
+    except ValueError as error:
+        raise InputError(f"the event cannot have an id: {error}") from None
     return event
 
 
