@@ -80,7 +80,6 @@ def _run(arguments: argparse.Namespace) -> int:
             state=arguments.state,
             accept_prose=arguments.accept_prose,
         )
-        stack.callback(gate.close)
         return asyncio.run(_until_stopped(serve, gate, arguments.run_name))
 
 
@@ -102,6 +101,7 @@ def _over_http(arguments: argparse.Namespace, limit: int) -> Serve:
     from csoai_extras.http_client import endpoint, is_loopback
 
     from . import http
+    from .headers import Callers
 
     server = endpoint(arguments.url, allow_http=arguments.allow_http, allow_query=True)
     address = arguments.listen or DEFAULT_ADDRESS
@@ -113,7 +113,7 @@ def _over_http(arguments: argparse.Namespace, limit: int) -> Serve:
         raise InputError("--allow-host takes a host's name, such as tools.example.org")
     if not is_loopback(address[0]) and not hosts:
         raise InputError("to listen beyond loopback, give --allow-host with each name that clients will use")
-    callers = http.Callers(frozenset(hosts), frozenset(origins))
+    callers = Callers(frozenset(hosts), frozenset(origins))
     return lambda proxy, stop: http.serve(proxy, server, address, callers, limit, stop)
 
 

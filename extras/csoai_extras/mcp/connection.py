@@ -13,6 +13,7 @@ from csoai_extras.governance.decision import Kind
 
 from .calls import GOVERNED, Calls, Scope, only_params
 from .capabilities import adjust_servers, withhold
+from .lists import LISTS
 from .messages import (
     CAPABILITIES,
     INTERNAL_ERROR,
@@ -31,11 +32,11 @@ from .offers import KINDS, Offers
 from .pending import Entry, Exchange, Pending
 
 LISTEN, ACKNOWLEDGED = "subscriptions/listen", "notifications/subscriptions/acknowledged"
-LISTS = frozenset({"tools/list", "resources/list", "resources/templates/list", "prompts/list"})
+LISTINGS = frozenset(each.method for each in LISTS.values())
 OPENINGS = frozenset({"initialize", "server/discover"})
 # These run nothing, and show nothing that a policy governs.
 HARMLESS = frozenset({"ping", "logging/setLevel", "resources/unsubscribe"})
-REQUESTS = frozenset({*GOVERNED, *LISTS, *OPENINGS, *HARMLESS, LISTEN, "resources/subscribe", "completion/complete"})
+REQUESTS = frozenset({*GOVERNED, *LISTINGS, *OPENINGS, *HARMLESS, LISTEN, "resources/subscribe", "completion/complete"})
 NOTIFICATIONS = frozenset(
     f"notifications/{name}" for name in ("initialized", "cancelled", "progress", "roots/list_changed")
 )
@@ -98,7 +99,7 @@ class Connection:
             reply = self._failure.reply(entry.id)
         except Exception as error:
             log.exception("the proxy failed on %r", method)
-            reply = RpcError(INTERNAL_ERROR, f"the proxy failed ({type(error).__name__})").reply(entry and entry.id)
+            reply = RpcError(INTERNAL_ERROR, f"the proxy failed ({type(error).__name__})").reply(message.get("id"))
         finally:
             if entry is not None:
                 self.pending.release(entry)
@@ -160,9 +161,9 @@ class Connection:
         if not isinstance(name, str):
             raise RpcError(INVALID_PARAMS, f"the request names no {kind}")
         if not await self._offers.offered([name], kind):
-            ruling = await self._proxy.gate.ascreen(Call(name, {}, run=self._scope.run, kind=kind))
-            text = f"governance does not grant this {kind}" if ruling is None else refusal_text(name, ruling)
-            raise RpcError(REFUSED, text)
+            ruling = await self._proxy.gate.aadmit(Call(name, {}, run=self._scope.run, kind=kind))
+            if not ruling:
+                raise RpcError(REFUSED, refusal_text(name, ruling))
 
     async def _listen(self, request: Message, entry: Entry, exchange: Exchange) -> None:
         """The stateless era's stream of changes. It carries the server's and the policy's."""

@@ -7,19 +7,12 @@ from csoai_extras.gate import Gate
 from csoai_extras.governance import GovernanceError
 from csoai_extras.governance.decision import Kind
 
+from .lists import LISTS, items_on
 from .messages import REFUSED, Message, RpcError, member
 
 KINDS: tuple[Kind, ...] = ("tool", "resource", "prompt")
 WATCH_SECONDS = 0.5
 MAX_WATCHED = 20_000  # Names of each kind. A server's resources may have no end.
-
-# The member of a result that holds a list, the kind of thing in it, and the member that names each.
-_LISTS: tuple[tuple[str, Kind, str], ...] = (
-    ("tools", "tool", "name"),
-    ("resources", "resource", "uri"),
-    ("resourceTemplates", "resource", "uriTemplate"),
-    ("prompts", "prompt", "name"),
-)
 
 
 class Offers:
@@ -44,9 +37,9 @@ class Offers:
 
     async def filter_lists(self, result: Message) -> Message:
         """A page without what cannot be allowed. It keeps its cursor, even if nothing is left on it."""
-        for list_name, kind, naming in _LISTS:
-            if isinstance(items := result.get(list_name), list):
-                items = [item for item in items if isinstance(item, dict) and isinstance(item.get(naming), str)]
+        for list_name, (_, kind, naming) in LISTS.items():
+            if list_name in result:
+                items = items_on(result, list_name)
                 offered = await self._note([item[naming] for item in items], kind)
                 result = {**result, list_name: [item for item in items if item[naming] in offered]}
                 if "ttlMs" in result:  # The policy may change at any time, and another proxy's may differ.

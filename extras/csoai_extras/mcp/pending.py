@@ -100,7 +100,7 @@ class Pending:
         if not self.client_can_answer:
             return None
         message = request(method, params)
-        answer = self._questions[message["id"]] = asyncio.get_running_loop().create_future()
+        answer = self._questions[message["id"]] = asyncio.Future[Message | None]()
         try:
             await exchange.to_client(message)
             return await answer

@@ -2,35 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
 from time import monotonic
 
-from .messages import CAPABILITIES, CLIENT_INFO, VERSION, Message, ServerError, member
-
-Ask = Callable[[str, Message], Awaitable[Message]]
-"""Sends a method and its params to the server, and gives the response."""
+from .lists import Ask, all_pages, items_on
+from .messages import Message, ServerError, member
 
 FRESH_SECONDS = 10.0  # A server need not say that its tools have changed, and without a stream open it cannot.
 LIST_SECONDS = 60.0
-MAX_PAGES = 1000
-
-
-async def all_tools(ask: Ask, meta: Message) -> list[Message]:
-    """The tools on every page. `meta` is the `_meta` of a request by the same client. Raises ServerError."""
-    envelope = {name: meta[name] for name in (VERSION, CAPABILITIES, CLIENT_INFO) if name in meta}
-    params: Message = {"_meta": envelope} if VERSION in envelope else {}
-    tools: list[Message] = []
-    for _ in range(MAX_PAGES):
-        reply = await ask("tools/list", params)
-        result = member(reply, "result")
-        if not isinstance(result.get("tools"), list):
-            why = member(reply, "error").get("message", "its answer has no list")
-            raise ServerError(f"the server did not list its tools: {why}")
-        tools += _tools_on(result)
-        if not result.get("nextCursor"):
-            return tools
-        params = {**params, "cursor": result["nextCursor"]}
-    raise ServerError(f"the server's list of tools has more than {MAX_PAGES:,} pages")
 
 
 class Schemas:
@@ -55,7 +33,7 @@ class Schemas:
 
     def compare(self, page: Message) -> None:
         """The client has been shown this page. Its calls must not be judged by anything older."""
-        if any(self._schemas.get(tool["name"]) != _schema(tool) for tool in _tools_on(page)):
+        if any(self._schemas.get(tool["name"]) != _schema(tool) for tool in items_on(page, "tools")):
             self.forget()
 
     def _has(self, name: str, now: float) -> bool:
@@ -64,7 +42,7 @@ class Schemas:
     async def _list(self, ask: Ask, meta: Message) -> None:
         started = monotonic()
         try:
-            tools = await asyncio.wait_for(all_tools(ask, meta), LIST_SECONDS)
+            tools = await asyncio.wait_for(all_pages(ask, meta), LIST_SECONDS)
         except asyncio.TimeoutError:
             raise ServerError(f"the server did not list its tools within {LIST_SECONDS:g} seconds") from None
         self._schemas, self._listed_at = {}, started
@@ -75,8 +53,3 @@ class Schemas:
 
 def _schema(tool: Message) -> Message:
     return member(tool, "inputSchema")
-
-
-def _tools_on(page: Message) -> list[Message]:
-    tools = page["tools"] if isinstance(page.get("tools"), list) else []
-    return [tool for tool in tools if isinstance(tool, dict) and isinstance(tool.get("name"), str)]

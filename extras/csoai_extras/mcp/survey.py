@@ -1,4 +1,4 @@
-"""List a server's tools without a proxy, for writing and checking a policy."""
+"""List what a server offers, without a proxy, for writing and checking a policy."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -7,8 +7,10 @@ from contextlib import asynccontextmanager, closing, suppress
 from csoai_min import InputError, __version__
 
 from .child import started
+from .lists import LISTS, all_pages
 from .messages import (
     CAPABILITIES,
+    CLIENT_INFO,
     MAX_MESSAGE,
     METHOD_NOT_FOUND,
     VERSION,
@@ -23,7 +25,6 @@ from .messages import (
     request,
     too_large,
 )
-from .schemas import all_tools
 
 HANDSHAKE_VERSION, STATELESS_VERSION = "2025-11-25", "2026-07-28"
 
@@ -31,12 +32,15 @@ Send = Callable[[Message], Awaitable[Message]]
 """Sends a message. For a request it gives the response, and otherwise an empty object."""
 
 
-def list_tools(
+def list_server(
     server: str | Sequence[str], headers: Mapping[str, str] | None = None, timeout: float = 60
-) -> list[Message]:
-    """The tools of the server at a URL, or of the one that a command starts, as it lists them. Raises InputError."""
+) -> dict[str, list[Message]]:
+    """The `tools`, `resources`, `resourceTemplates` and `prompts` of a server, as it lists them. Raises InputError.
 
-    async def survey() -> list[Message]:
+    `server` is a URL, or the words of a command.
+    """
+
+    async def survey() -> dict[str, list[Message]]:
         async with _at_url(server, headers) if isinstance(server, str) else _from_command(server) as send:
             return await asyncio.wait_for(_list(send), timeout)
 
@@ -50,15 +54,33 @@ def list_tools(
         raise InputError(str(error)) from None
 
 
-async def _list(send: Send) -> list[Message]:
+def list_tools(
+    server: str | Sequence[str], headers: Mapping[str, str] | None = None, timeout: float = 60
+) -> list[Message]:
+    return list_server(server, headers, timeout)["tools"]
+
+
+async def _list(send: Send) -> dict[str, list[Message]]:
+    async def ask(method: str, params: Message) -> Message:
+        return await send(request(method, params))
+
     client = {"name": "csoai-min", "version": __version__}
-    opening = {"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": client}
-    meta: Message = {VERSION: STATELESS_VERSION, CAPABILITIES: {}}
-    with suppress(ServerError):  # It may speak only the stateless era. If it has failed, it will fail again.
-        if "result" in await send(request("initialize", opening)):
-            meta = {}
-            await send(notification("notifications/initialized"))
-    return await all_tools(lambda method, params: send(request(method, params)), meta)
+    meta: Message = {}
+    try:
+        opened = await ask(
+            "initialize", {"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": client}
+        )
+    except ServerError:  # It may speak only the stateless era. If it has failed, it will fail again.
+        opened = {}
+    if "result" in opened:
+        await send(notification("notifications/initialized"))
+    else:
+        meta = {VERSION: STATELESS_VERSION, CAPABILITIES: {}, CLIENT_INFO: client}
+        opened = await ask("server/discover", {"_meta": meta})
+    if "result" not in opened:
+        raise ServerError(f"the server refused to connect: {member(opened, 'error').get('message')}")
+    has = member(opened, "result", "capabilities")
+    return {name: await all_pages(ask, meta, name) if f"{each.kind}s" in has else [] for name, each in LISTS.items()}
 
 
 @asynccontextmanager
@@ -96,7 +118,9 @@ async def _at_url(url: str, headers: Mapping[str, str] | None) -> AsyncIterator[
             sent |= {"MCP-Protocol-Version": version, "Mcp-Method": message["method"]}
         with closing(await remote.send("POST", sent.items(), encode(message))) as upstream:
             if not 200 <= upstream.status < 300:
-                raise await remote.refusal(upstream)
+                if (error := await remote.refusal(upstream)).code != METHOD_NOT_FOUND:
+                    raise error
+                return error.reply(message.get("id"))
             if not is_request(message):
                 return {}
             if session_id := upstream.headers.get("Mcp-Session-Id"):
