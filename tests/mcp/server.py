@@ -246,6 +246,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.mcp.receive(data, send)
         if not options.no_streams:
             self.chunk(b"")
+        return None
 
     def do_GET(self):
         if not self.admitted():
@@ -256,6 +257,7 @@ class Handler(BaseHTTPRequestHandler):
         if repeated := self.headers["Last-Event-ID"]:  # Here the id is the event itself.
             self.chunk(b"id: 1\ndata: %s\n\n" % repeated.encode())
         threading.Event().wait()
+        return None
 
     def do_DELETE(self):
         if self.admitted():
