@@ -34,7 +34,8 @@ TOOLS = {
     "fetch": takes(url="string"),
     "regional": {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}},
     **{name: takes() for name in ("fail", "error", "wait", "chatter", "sample", "confirm", "environment", "die")},
-    **{name: takes() for name in ("garble", "forge", "retype", "spawn", "touch", "big", "hang_up")},
+    **{name: takes() for name in ("garble", "forge", "retype", "spawn", "touch", "hang_up")},
+    "big": takes(size="integer"),
 }
 RESOURCES = ["file:///docs/a.md", "file:///docs/secret.md", "file:///etc/passwd"]
 TEMPLATES = ["file:///docs/{name}", "file:///etc/{name}"]
