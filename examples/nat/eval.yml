@@ -12,5 +12,4 @@ eval:
     evidence:
       _type: csoai_evidence
       did_json: fixtures/did.json # A published test key. Pin your issuer's DID document instead.
-      gate: true # Exit 1 when an item is not VALID, or NAT dropped a row,
-      fail_on: [DIVERGENT] # or an event is in one of these states.
+      release_check: true # Exit 1 when an item is not VALID or is DIVERGENT, or NAT dropped a row.

@@ -8,7 +8,9 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.evidence import DID_JSON, FIXTURES, bulk_events, bundle_of, forge_files
+from csoai_extras.nat.verifying import verify_answers
+from csoai_extras.roots import Roots
+from tests.support.evidence import DID_JSON, FIXTURES, KEYS, bulk_events, bundle_of, forge_files
 
 NAT = Path(sysconfig.get_path("scripts")) / "nat"
 QUIET = {"NAT_TELEMETRY_ENABLED": "false", "LANGSMITH_TRACING": "false"}
@@ -55,14 +57,19 @@ def write_config(folder, dataset, *, workflow=None, general=None, dataset_option
     return folder / "eval.yml"
 
 
-def run_nat(folder, *arguments, program=NAT):
-    """Run `nat` in a folder, with the test workflow of `plugin/` on offer. Its output is read from `out/`."""
+def nat_environment():
+    """With the components of `plugin/` on offer."""
     path = os.pathsep.join(filter(None, [str(PLUGIN), os.environ.get("PYTHONPATH")]))
+    return os.environ | QUIET | {"PYTHONPATH": path}
+
+
+def run_nat(folder, *arguments, program=NAT, typed=""):
+    """Run `nat` in a folder. The evaluator's output is read from `out/`."""
     done = subprocess.run(
         [program, *arguments],
         cwd=folder,
-        env=os.environ | QUIET | {"PYTHONPATH": path},
-        stdin=subprocess.DEVNULL,
+        env=nat_environment(),
+        input=typed,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
@@ -89,6 +96,11 @@ def batch_bundles(count, kind="usual", seed=0):
     events = list(bulk_events(count, kind, seed))
     bundle = bundle_of(forge_files(events), "")
     return [bundle | {"event_id": event["event_id"]} for event in events]
+
+
+def judged(answers, keys=KEYS, roots=()):
+    """The reasoning that the evaluator gives for each answer."""
+    return verify_answers(answers, keys, Roots(roots)).rows
 
 
 def eval_input(answers):

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csoai_extras.nat.answers import NoAnswer
-from csoai_extras.nat.verifying import verify_answers
-from csoai_extras.roots import Roots
 from csoai_min import verify_bundle
+from tests.nat import support
 from tests.nat.support import batch_bundles, fixture_answers
 from tests.support.evidence import KEYS, bundle_of, event, forge_files
 
@@ -21,7 +20,7 @@ OTHER_ID = "sha256:" + "0" * 64
 
 
 def judged(*answers):
-    return verify_answers(answers, KEYS, Roots([]))
+    return support.judged(answers)
 
 
 def by_the_core(answer):
@@ -45,6 +44,8 @@ READABLE = {
     "fenced on one line": f"It is ```json {TEXT}```",
     "fenced in a list": f"1. The bundle:\n   ```json\n   {TEXT}\n   ``` Done.",
     "fenced and never closed": f"```json\n{TEXT}",
+    "fenced, its event named": f'Its "event_id": "{BUNDLE["event_id"]}", in the "batch":\n```\n{TEXT}\n```',
+    "fenced beside counts": f'```\n{TEXT}\n```\nSo {{"events": 3, "signed": true, "folder": "docs"}}.',
     "fenced beside other code": f'```sh\nls\n```\n```json\n{{"a": 1}}\n```\n```json\n{TEXT}\n```\n```\n{{}}\n```',
 }
 
@@ -103,23 +104,43 @@ def test_no_text_accuses_or_breaks_the_evaluator(pieces):
     row["reason"].encode()  # NAT could not write half a surrogate pair.
 
 
-@given(st.data(), st.sampled_from([False, True]))
-def test_a_text_like_an_earlier_one_is_judged_as_it_would_be_alone(data, sort_keys):
-    first, second = (json.dumps(bundle, sort_keys=sort_keys) for bundle in LONG[:2])
-    slot = second.rindex('"event_id"')
-    place = data.draw(st.integers(0, len(second) - 1) | st.integers(slot - 3, slot + 85))
-    edited = (
-        second[: place + 1]
-        + data.draw(st.text('0a"\\ ,}', max_size=2))
-        + second[place + data.draw(st.integers(1, 2)) :]
-    )
-    answers = [first, edited, second]
-    assert judged(*answers) == list(map(by_the_core, answers))
+TAMPERED = json.loads(TEXT.replace("DIVERGENT", "CONSISTENT"))
+SECOND = {
+    "bare": json.dumps(TAMPERED),
+    "indented": json.dumps(TAMPERED, indent=1),
+    "cut": json.dumps(TAMPERED)[:40],
+    "inline code": f"`{json.dumps(TAMPERED)}`",
+    "in a list": f"\n```json\n{json.dumps([TAMPERED])}\n```\n",
+    "in another object": f"\n```json\n{json.dumps({'correction': TAMPERED})}\n```\n",
+    "after a comment": f"\n```js\n// Correction\n{json.dumps(TAMPERED)}\n```\n",
+    "as a string": json.dumps(json.dumps(TAMPERED)),
+    "as Python prints it": str(TAMPERED),
+    "as YAML": "".join(f"\n{name}: |\n  {text}" for name, text in TAMPERED.items()) + "\n",
+    "with escaped names": '{"\\u0062atch": "", "\\u0073igned": "", "\\u0065vents": ""}',
+    "without its event": json.dumps({name: TAMPERED[name] for name in ("batch", "signed", "events")}),
+    "a folder": json.dumps({"event_id": OTHER_ID, "folder": "other"}),
+}
+PLACES = {
+    "after": lambda second: f"```json\n{TEXT}\n```\nCorrection: {second}",
+    "on the closing line": lambda second: f"```json\n{TEXT}\n``` {second}",
+    "before": lambda second: f"First {second}\n```json\n{TEXT}\n```",
+    "after a bare one": lambda second: f"{TEXT}\n{second}",
+    "in the same block": lambda second: f"```json\n{TEXT}\n{second.replace('```', '')}\n```",
+    "as a member": lambda second: json.dumps(BUNDLE | {"correction": second}),
+    "as a member of an object": lambda second: BUNDLE | {"correction": [second]},
+    "beside a folder": lambda second: {"folder": "a", "event_id": OTHER_ID, "correction": second},
+}
+
+
+@pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
+def test_a_second_bundle_is_not_overlooked(place):
+    rows = dict(zip(SECOND, judged(*map(place, SECOND.values())), strict=True))
+    assert {form: row["verification"] for form, row in rows.items()} == dict.fromkeys(SECOND, "UNCHECKABLE")
+    assert all("more than one" in row["reason"] or "not one JSON" in row["reason"] for row in rows.values())
 
 
 def test_only_the_bundles_own_event_id_selects():
-    """The last `"event_id"` in these texts is a decoy in another member."""
-    answers = [json.dumps(LONG[0] | {"note": {"event_id": decoy["event_id"]}}) for decoy in LONG]
+    answers = [json.dumps(LONG[0] | {"note": {"event_id": other["event_id"]}}) for other in LONG]
     assert {row["event_id"] for row in judged(*answers)} == {LONG[0]["event_id"]}
 
 
@@ -127,12 +148,6 @@ def test_a_repeated_member_is_invalid_after_the_honest_text_was_seen():
     honest = json.dumps(LONG[0])
     doubled = honest[:-1] + f', "event_id": "{LONG[1]["event_id"]}"}}'
     assert [row["verification"] for row in judged(honest, doubled, doubled)] == ["VALID", "INVALID", "INVALID"]
-
-
-def test_a_text_first_seen_in_a_refused_answer_is_still_verified():
-    text = json.dumps(LONG[0])
-    rows = judged(f"```\n{text}\n```\n```\n{TEXT}\n```", text)
-    assert [row["verification"] for row in rows] == ["UNCHECKABLE", "VALID"]
 
 
 def test_moving_text_from_one_member_to_the_next_makes_another_batch():

@@ -9,9 +9,8 @@ import pytest
 
 from csoai_extras.cli import main
 from csoai_extras.nat import dataset
-from csoai_extras.nat.verifying import verify_answers
-from csoai_extras.roots import Roots
-from tests.support.evidence import BULK_KINDS, FIXTURES, KEYS, bulk_events, event, forge_batch, line_of
+from tests.nat.support import judged
+from tests.support.evidence import BULK_KINDS, FIXTURES, bulk_events, event, forge_batch, line_of
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +27,7 @@ def make(*words):
 
 def words_of(rows):
     answers = [row["generated_answer"] for row in rows]
-    return [row["verification"] for row in verify_answers(answers, KEYS, Roots(["tree"]))]
+    return [row["verification"] for row in judged(answers, roots=["tree"])]
 
 
 @pytest.mark.parametrize("mode", [[], ["--by-folder"]])

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from datetime import datetime, timezone
 
 import pytest
 from nat.data_models.evaluate_runtime import EvaluationRunConfig
@@ -29,7 +30,7 @@ from tests.nat.support import (
     rows_of,
     write_config,
 )
-from tests.support.evidence import DID_JSON, FIVE_RESULTS, FIXTURES, KEYS
+from tests.support.evidence import DID_JSON, FIVE_RESULTS, FIXTURES, KEYS, bundle_of, event, forge_files
 
 FIVE = fixture_answers()
 
@@ -98,7 +99,6 @@ def test_the_loop_runs_during_verification_and_can_cancel_it(monkeypatch):
         resumed.set()
 
     monkeypatch.setattr(verifying, "verify_bytes", verify_bytes)
-    monkeypatch.setattr(verifying, "_TASK", 1)
     asyncio.run(cancel_midway())
     assert calls == [True]
     assert TqdmPositionRegistry.claim() == 0
@@ -133,14 +133,14 @@ DROPS = {
 
 
 @pytest.mark.parametrize(("rows", "options", "failures"), DROPS.values(), ids=DROPS)
-def test_the_gate_names_each_dropped_row(tmp_path, rows, options, failures):
-    gate = run_by_api(tmp_path, rows, dataset_options=options, gate=True).gate
-    assert gate.passed == (not failures)
-    for found, expected in zip(gate.failures, failures, strict=True):
+def test_the_release_check_names_each_dropped_row(tmp_path, rows, options, failures):
+    check = run_by_api(tmp_path, rows, dataset_options=options, release_check=True).release_check
+    assert check.passed == (not failures)
+    for found, expected in zip(check.failures, failures, strict=True):
         assert expected in found
 
 
-def test_the_gate_counts_rows_dropped_for_a_cause_that_it_does_not_know(tmp_path, monkeypatch):
+def test_the_release_check_counts_rows_dropped_for_a_cause_that_it_does_not_know(tmp_path, monkeypatch):
     from nat.plugins.eval.dataset_handler.dataset_handler import DatasetHandler
 
     monkeypatch.setattr(DatasetHandler, "_preprocess_dataframe", lambda self, rows: rows.head(1))
@@ -148,15 +148,53 @@ def test_the_gate_counts_rows_dropped_for_a_cause_that_it_does_not_know(tmp_path
     assert output.gate.failures == ["NAT dropped 1 of the dataset's rows"]
 
 
-def test_the_gate_fails_when_it_cannot_count_the_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("csoai_extras.nat.run.Run._read_again", lambda *_: 1 / 0)
+def test_the_release_check_fails_when_it_cannot_count_the_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("csoai_extras.nat.run.EvalRun._read_again", lambda *_: 1 / 0)
     [failure] = run_by_api(tmp_path, [ROW], gate=True).gate.failures
     assert "cannot tell whether NAT dropped rows" in failure
 
 
-def test_the_gate_keeps_evidence_text_off_the_terminals_controls(tmp_path):
-    [failure] = run_by_api(tmp_path, rows_of({"a\x1b[2J\n": "prose"}), gate=True).gate.failures
-    assert failure.isprintable()
+def test_the_release_check_keeps_evidence_text_off_the_terminals_controls(tmp_path):
+    failures = run_by_api(tmp_path, rows_of({"a\x1b[2J\n": "prose"}) * 2, gate=True).gate.failures
+    assert sum("[2J" in failure for failure in failures) == 2
+    assert all(map(str.isprintable, failures))
+
+
+OLD, KEPT = event(state="DIVERGENT"), event(subject={"kind": "site", "locator": "https://kept.example.org"})
+NEW = event(supersedes={"event_id": OLD["event_id"], "sha256": "0" * 64})
+TODAY = datetime.now(timezone.utc).isoformat()
+FRESH = event(claim={"text": "It is up.", "read_at": TODAY})
+STALE = event(claim={"text": "It was up.", "read_at": "2020-01-01T00:00:00Z"})
+EXPECTATIONS = {
+    "DIVERGENT fails by default": ([OLD], {"release_check": True}, "item 0: https://tools.example.org/mcp"),
+    "unless no state is listed": ([OLD], {"release_check": True, "fail_on": []}, None),
+    "or only the older switch is given": ([OLD], {"gate": True}, None),
+    "a correction that no item cites": ([OLD, NEW], {"release_check": True}, None),
+    "another subject": ([KEPT], {"subject": "https://tools.*"}, "no verified event for the subject"),
+    "the subject": ([KEPT], {"subject": "https://kept.*"}, None),
+    "an event that is in the batch but not cited": ([FRESH, KEPT], {"require": "https://kept.example.org"}, "required"),
+    "fresh": ([FRESH], {"max_age": "30d"}, None),
+    "stale": ([STALE], {"max_age": "30d"}, "older than 30d"),
+    "another signer": ([KEPT], {"signer": "did:web:other.invalid"}, "and not by did:web:other.invalid"),
+    "the signer": ([KEPT], {"signer": "did:web:fixtures.invalid"}, None),
+}
+
+
+@pytest.mark.parametrize(("events", "options", "failure"), EXPECTATIONS.values(), ids=EXPECTATIONS)
+def test_the_release_check_takes_the_expectations_of_check(tmp_path, events, options, failure):
+    answer = json.dumps(bundle_of(forge_files(events, as_of=TODAY), events[0]["event_id"]))
+    check = run_by_api(tmp_path, rows_of({0: answer}), **options).release_check
+    assert check.passed == (failure is None), check.failures
+    assert failure is None or failure in check.failures[0]
+
+
+def test_a_run_by_the_api_that_fails_leaves_no_earlier_output(tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "evidence_output.json").write_text("{}")
+    monkeypatch.setattr(EvaluationRun, "run_evaluators", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run_by_api(tmp_path, [ROW])
+    assert not list((tmp_path / "out").iterdir())
 
 
 BAD_OPTIONS = {
@@ -166,6 +204,10 @@ BAD_OPTIONS = {
     "roots: ": {"did_json": "a", "roots": [""]},
     "gate: ": {"did_json": "a", "gate": None},
     "fail_on: 'DIVERGANT' is not one of": {"did_json": "a", "fail_on": ["DIVERGANT"]},
+    "max_age: 30 is not": {"did_json": "a", "max_age": 30},
+    "max_age: it is empty": {"did_json": "a", "max_age": None},
+    "signer: ": {"did_json": "a", "signer": None},
+    "but not both": {"did_json": "a", "gate": True, "release_check": False},
 }
 
 
@@ -178,15 +220,24 @@ def test_a_bad_option_is_named(message, options):
 def test_the_defaults_and_what_fail_on_implies():
     config = EvidenceConfig(did_json="absent.json")  # `nat run` and `nat serve` must not need the file.
     assert (config.did_json, config.roots, config.gate) == (["absent.json"], [], False)
-    assert EvidenceConfig(did_json="a", fail_on=["PARTIAL", "INVALID"]).gate
-    assert not EvidenceConfig(did_json="a", fail_on="PARTIAL", gate=False).gate
+    assert config.expectations() is None
+    assert EvidenceConfig(did_json="a", fail_on=["PARTIAL", "INVALID"]).expectations()
+    for off in ({"fail_on": "PARTIAL", "gate": False}, {"max_age": "1d", "release_check": False}, {"fail_on": []}):
+        assert EvidenceConfig(did_json="a", **off).expectations() is None
     with pytest.raises(ValueError, match="roots: absent is not a folder"):
         EvidenceConfig(did_json=DID_JSON, roots="absent").load()
 
 
+@pytest.mark.parametrize("options", [{}, {"gate": True}, {"release_check": True}, {"max_age": "1d"}])
+def test_a_config_that_nat_saved_means_the_same(options):
+    config = EvidenceConfig(did_json="a", **options)
+    saved = config.model_dump(mode="json", by_alias=True, round_trip=True)
+    assert EvidenceConfig(**saved).expectations() == config.expectations()
+
+
 def test_the_plugin_loads_without_the_extra():
     """NAT logs a warning, in every command, for a plugin whose import fails."""
-    hidden = ["nat.plugins.eval", "nat.plugin_api", "tqdm", "langchain_core"]
+    hidden = ["nat.plugins.eval", "nat.plugin_api", "tqdm", "langchain_core", "csoai_extras.gate", "msgspec"]
     program = f"import sys; sys.modules.update(dict.fromkeys({hidden})); import csoai_extras.nat.register"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -2,7 +2,9 @@
 
 import csv
 import json
+import re
 import shutil
+import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -18,10 +20,10 @@ FIVE = fixture_answers()
 GOOD = {name: FIVE[name] for name in ("CONSISTENT", "UNMEASURED")}
 
 
-def gate_lines(run):
-    """What the gate printed. It must have failed the command, and without a traceback of its own."""
+def failures(run):
+    """What the release check printed. It must have failed the command, and without a traceback of its own."""
     assert run.returncode == 1, run.log
-    _, found, lines = run.log.partition("Error: the evidence gate failed\n")
+    _, found, lines = run.log.partition("Error: the release check failed\n")
     assert found, run.log
     assert "Traceback" not in lines
     return [line.strip() for line in lines.splitlines()]
@@ -70,12 +72,12 @@ def test_csv_as_a_spreadsheet_saves_it(tmp_path):
         csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows), ["", "", ""]])
     run = nat_eval(tmp_path, tmp_path / "data.csv", gate=True)
     assert run.states == [*FIVE_RESULTS, "DIVERGENT", "UNCHECKABLE"]
-    assert [line.split(":")[0] for line in gate_lines(run)] == [
+    assert [line.split(":")[0] for line in failures(run)] == [
         "item INVALID is INVALID",
         "item UNVERIFIABLE_KEY is UNVERIFIABLE_KEY",
         "item empty is UNCHECKABLE",
     ]
-    assert run.output["gate"] == {"passed": False, "failures": gate_lines(run)}
+    assert run.output["release_check"] == run.output["gate"] == {"passed": False, "failures": failures(run)}
 
 
 @pytest.mark.parametrize(("name", "options"), [("d.csv", []), ("d.jsonl", ["--by-folder"])])
@@ -93,10 +95,11 @@ def test_a_real_workflows_answers_and_their_replay(tmp_path):
         "cut": f"say {FIVE['CONSISTENT'][:900]}",
         "prose": "say I found nothing.",
         "silent": "say",
+        "corrected": f"say ```json\n{FIVE['CONSISTENT']}\n```\nCorrection: {FIVE['INVALID']}",
     }
     rows = [{"id": name, "question": question} for name, question in questions.items()]
     run = nat_eval(tmp_path, rows, workflow="replay")
-    assert run.states == [*FIVE_RESULTS[:4], "UNCHECKABLE", "UNCHECKABLE"]
+    assert run.states == [*FIVE_RESULTS[:4], *["UNCHECKABLE"] * 3]
     assert "prose" in run.reasoning["prose"]["reason"]
     assert "no answer" in run.reasoning["silent"]["reason"]
     assert nat_eval(tmp_path, tmp_path / "out" / "workflow_output.json").output == run.output
@@ -113,7 +116,7 @@ def test_a_crashed_workflow_is_not_credited_with_the_datasets_answer(tmp_path):
     rows = [{"id": "fine", "question": f"say {FIVE['UNMEASURED']}"}, *CRASHES]
     run = nat_eval(tmp_path, rows, workflow="replay", gate=True, general={"output": output, "max_concurrency": 1})
     assert run.states == ["UNMEASURED", "UNCHECKABLE", "UNCHECKABLE"]
-    assert ["workflow crashed" in line for line in gate_lines(run)] == [True, True]
+    assert ["workflow crashed" in line for line in failures(run)] == [True, True]
 
 
 def test_completed_entries_keep_their_answers_beside_a_crash(tmp_path):
@@ -158,34 +161,41 @@ def test_a_bad_option_stops_the_run_before_it_touches_anything(tmp_path, options
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["earlier.json"]
 
 
-def test_the_gate_passes_a_good_run_and_never_on_its_stale_output(tmp_path):
+def test_the_release_check_passes_a_good_run_and_never_on_its_stale_output(tmp_path):
     good = nat_eval(tmp_path, rows_of(GOOD), fail_on=["DIVERGENT"])
     assert (good.returncode, good.output["gate"]) == (0, {"passed": True, "failures": []})
 
     empty = nat_eval(tmp_path, [], gate=True)
-    assert empty.output == good.output
-    assert "nothing was evaluated" in gate_lines(empty)[0]
+    assert empty.output is None
+    assert "nothing was evaluated" in failures(empty)[0]
 
     (tmp_path / "out" / "workflow_output.json").unlink()
     (tmp_path / "out" / "workflow_output.json").mkdir()  # NAT logs the error, and writes no more files.
-    assert "wrote no output file" in gate_lines(nat_eval(tmp_path, rows_of(GOOD), gate=True))[0]
+    assert "wrote no output file" in failures(nat_eval(tmp_path, rows_of(GOOD), gate=True))[0]
 
 
-def test_the_gate_counts_the_rows_of_the_dataset_that_was_used(tmp_path):
+def test_a_config_with_no_dataset_says_that_it_evaluated_nothing(tmp_path):
+    evaluators = {"evidence": {"_type": "csoai_evidence", "did_json": str(DID_JSON)}}
+    (tmp_path / "eval.yml").write_text(json.dumps({"eval": {"evaluators": evaluators}}))
+    run = run_nat(tmp_path, "eval", "--config_file", "eval.yml", "--skip_workflow")
+    assert run.returncode == 0 and "Warning: nothing was evaluated: there is no dataset" in run.log
+
+
+def test_the_release_check_counts_the_rows_of_the_dataset_that_was_used(tmp_path):
     (tmp_path / "other.json").write_text(json.dumps(rows_of(GOOD) + rows_of({"CONSISTENT": FIVE["INVALID"]})))
     run = nat_eval(tmp_path, rows_of(GOOD), "--dataset", "other.json", gate=True)
     assert run.states == list(GOOD)
-    assert gate_lines(run) == ["NAT dropped row 3 (CONSISTENT) of the dataset: its id repeats an earlier row's"]
+    assert failures(run) == ["NAT dropped row 3 (CONSISTENT) of the dataset: its id repeats an earlier row's"]
 
 
-def test_the_gate_counts_the_rows_of_a_custom_dataset(tmp_path):
+def test_the_release_check_counts_the_rows_of_a_custom_dataset(tmp_path):
     (tmp_path / "pairs.json").write_text(json.dumps([["a", FIVE["CONSISTENT"]], ["a", FIVE["INVALID"]]]))
     options = {"_type": "custom", "function": "replay_workflow.load_pairs"}
-    [line] = gate_lines(nat_eval(tmp_path, tmp_path / "pairs.json", dataset_options=options, gate=True))
+    [line] = failures(nat_eval(tmp_path, tmp_path / "pairs.json", dataset_options=options, gate=True))
     assert "dropped row 2 (a)" in line
 
 
-def test_the_gate_passes_repetitions_written_to_a_job_folder(tmp_path):
+def test_the_release_check_passes_repetitions_written_to_a_job_folder(tmp_path):
     output = {"dir": tmp_path / "out", "job_management": {"append_job_id_to_output_dir": True}}
     rows = [{"id": "a", "question": f"say {FIVE['CONSISTENT']}"}]
     run = nat_eval(tmp_path, rows, "--reps", "2", workflow="replay", general={"output": output}, gate=True)
@@ -193,19 +203,36 @@ def test_the_gate_passes_repetitions_written_to_a_job_folder(tmp_path):
     assert "2 CONSISTENT" in run.log
 
 
-def test_an_override_turns_the_gate_off(tmp_path):
+def test_an_override_turns_the_release_check_off(tmp_path):
     run = nat_eval(tmp_path, rows_of(FIVE), "--override", "eval.evaluators.evidence.gate", "false", gate=True)
     assert (run.returncode, run.output["gate"]) == (0, None)
 
 
-def test_the_gate_does_not_hide_nats_own_error(tmp_path):
+def earlier_pass(folder):
+    folder.mkdir()
+    for name in ("evidence_output.json", "other_output.json"):
+        (folder / name).write_text(json.dumps({"gate": {"passed": True}}))
+
+
+def test_a_killed_run_leaves_no_earlier_output(tmp_path):
+    """It is killed while NAT reads the dataset, which is before any evaluator is built."""
+    earlier_pass(tmp_path / "moved")
+    options = {"_type": "custom", "function": "replay_workflow.die"}
+    override = "--override", "eval.general.output_dir", "moved"
+    run = nat_eval(tmp_path, rows_of(GOOD), *override, dataset_options=options)
+    assert run.returncode == -signal.SIGKILL
+    assert [path.name for path in (tmp_path / "moved").iterdir()] == ["other_output.json"]
+
+
+def test_the_release_check_does_not_hide_nats_own_error(tmp_path):
+    earlier_pass(tmp_path / "out")
     run = nat_eval(tmp_path, tmp_path / "absent.json", gate=True)
-    assert run.returncode == 1
+    assert (run.returncode, run.output) == (1, None)
     assert "absent.json does not exist" in run.log
-    assert "gate failed" not in run.log
+    assert "release check failed" not in run.log
 
 
-def test_a_workflow_that_exits_with_status_0_does_not_pass_the_gate(tmp_path):
+def test_a_workflow_that_exits_with_status_0_does_not_pass_the_release_check(tmp_path):
     run = nat_eval(tmp_path, [{"id": "a", "question": "exit"}], workflow="replay", gate=True)
     assert run.returncode == 1
     assert "the evaluator did not finish" in run.log
@@ -225,4 +252,4 @@ def test_the_docs_page(tmp_path):
 def test_the_example_config(tmp_path):
     shutil.copytree(FIXTURES, tmp_path / "fixtures")
     run = run_nat(tmp_path, "eval", "--config_file", ROOT / "examples" / "nat" / "eval.yml", "--skip_workflow")
-    assert [line.split()[3].rstrip(",:") for line in gate_lines(run)] == ["DIVERGENT", "INVALID", "UNVERIFIABLE_KEY"]
+    assert [re.search(r" is (\w+)", line)[1] for line in failures(run)] == ["INVALID", "UNVERIFIABLE_KEY", "DIVERGENT"]

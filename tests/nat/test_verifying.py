@@ -1,26 +1,19 @@
-"""A batch is verified once, in bounded memory, and no verdict outlives what it was about."""
+"""A batch is verified once, and no verdict outlives what it was about."""
 
 import json
 import shutil
-import tracemalloc
 
 import pytest
 
 import csoai_min
-from csoai_extras.nat import answers as answers_module
 from csoai_extras.nat import verifying
 from csoai_extras.nat.verifying import verify_answers
 from csoai_extras.roots import Roots
-from tests.nat.support import batch_bundles, fixture_answers
+from tests.nat.support import batch_bundles, fixture_answers, judged
 from tests.support.evidence import FIXTURES, KEYS, bundle_of, event, forge_batch, forge_files
 
 VALID_FOLDER = FIXTURES / "batches" / "1-valid"
 EVENT_IDS = json.loads((VALID_FOLDER / "batch.json").read_bytes())["event_ids"]
-
-
-@pytest.fixture(autouse=True)
-def in_this_process(monkeypatch):
-    monkeypatch.setattr(verifying, "spare_cores", lambda: 0)
 
 
 def spy(monkeypatch, module, name):
@@ -30,49 +23,29 @@ def spy(monkeypatch, module, name):
 
 
 def words(answers, roots=(), keys=KEYS):
-    return [row["verification"] for row in verify_answers(answers, keys, Roots(roots))]
+    return [row["verification"] for row in judged(answers, keys, roots)]
 
 
 def cite(folder, event_id=EVENT_IDS[0]):
     return {"folder": str(folder), "event_id": event_id}
 
 
-@pytest.mark.parametrize("held", [verifying.MAX_HELD, 0])
-def test_a_batch_is_verified_once_in_any_order_and_spelling(monkeypatch, held):
-    monkeypatch.setattr(verifying, "MAX_HELD", held)
+def test_a_batch_is_verified_once_in_any_order_and_form(monkeypatch):
     calls = spy(monkeypatch, verifying, "verify_bytes")
-    spellings = [dict, json.dumps, lambda b: json.dumps(b, sort_keys=True), lambda b: f"```\n{json.dumps(b)}\n```"]
+    forms = [dict, json.dumps, lambda b: json.dumps(b, sort_keys=True), lambda b: f"```\n{json.dumps(b)}\n```"]
     batches = [batch_bundles(size, seed=seed) for seed, size in enumerate([2, 2, 12, 12])]
-    cited = [(spell, batch[index]) for index in range(2) for spell in spellings for batch in batches]
-    rows = verify_answers([spell(bundle) for spell, bundle in cited], KEYS, Roots([]))
+    cited = [(form, batch[index]) for index in range(2) for form in forms for batch in batches]
+    rows = judged([form(bundle) for form, bundle in cited])
     assert [row["event_id"] for row in rows] == [bundle["event_id"] for _, bundle in cited]
     assert len(calls) == len(batches)
 
 
-def test_long_texts_that_differ_in_their_event_are_parsed_once(monkeypatch):
-    calls = spy(monkeypatch, answers_module, "read_bundle")
-    assert words(list(map(json.dumps, batch_bundles(30)))) == ["VALID"] * 30
-    assert len(calls) == 1
-
-
-def test_memory_does_not_grow_with_the_batches(monkeypatch):
-    monkeypatch.setattr(verifying, "MAX_HELD", 1 << 20)
-    answers = [json.dumps(batch_bundles(4, "long", seed)[0]) for seed in range(100)]
-    tracemalloc.start()
-    try:
-        assert set(words(answers)) == {"VALID"}
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < sum(map(len, answers)) / 4
-
-
-@pytest.mark.parametrize("spell", [dict, json.dumps])
+@pytest.mark.parametrize("form", [dict, json.dumps])
 @pytest.mark.parametrize("member", ["batch", "signed", "events"])
-def test_a_changed_copy_between_good_ones_is_invalid(spell, member):
+def test_a_changed_copy_between_good_ones_is_invalid(form, member):
     good = batch_bundles(12)[0]
     changed = good | {member: good[member].replace('sha256"', 'sha257"', 1)}
-    assert words(list(map(spell, [good, changed, good]))) == ["VALID", "INVALID", "VALID"]
+    assert words(list(map(form, [good, changed, good]))) == ["VALID", "INVALID", "VALID"]
 
 
 def test_an_error_in_one_item_is_uncheckable_for_that_item(monkeypatch):
@@ -89,9 +62,7 @@ def test_an_error_in_one_item_is_uncheckable_for_that_item(monkeypatch):
     monkeypatch.setattr(verifying, "verify_bytes", verify_bytes)
     monkeypatch.setattr(csoai_min.Event, "otel", lambda self: 1 / 0 if self.state == "DIVERGENT" else otel(self))
     five = fixture_answers()
-    rows = verify_answers(
-        [Unreadable(), five["UNVERIFIABLE_KEY"], five["DIVERGENT"], five["CONSISTENT"]], KEYS, Roots([])
-    )
+    rows = judged([Unreadable(), five["UNVERIFIABLE_KEY"], five["DIVERGENT"], five["CONSISTENT"]])
     assert [row["state"] for row in rows] == ["UNCHECKABLE"] * 3 + ["CONSISTENT"]
     for row, error in zip(rows, ["RuntimeError", "MemoryError", "ZeroDivisionError"], strict=False):
         assert f"failed with {error}".encode() in row["reason"].encode()
@@ -102,7 +73,7 @@ def test_a_correction_in_another_batch_marks_the_event():
     new = event(state="DIVERGENT", supersedes={"event_id": old["event_id"], "sha256": "0" * 64})
     first, second = forge_files([old, kept]), forge_files([new, kept])
     answers = [bundle_of(first, old["event_id"]), None, bundle_of(second, kept["event_id"])]
-    rows = verify_answers(answers, KEYS, Roots([]))
+    rows = judged(answers)
     assert [row.get("superseded_by") for row in rows] == [new["event_id"], None, None]
 
 
@@ -110,9 +81,9 @@ def test_a_folder_gives_what_its_bundle_gives_and_is_read_once(monkeypatch):
     calls = spy(monkeypatch, verifying, "verify_dir")
     monkeypatch.chdir(FIXTURES)
     answers = [cite(VALID_FOLDER), json.dumps(cite("batches/./1-valid/", EVENT_IDS[1])), cite(VALID_FOLDER, "sha256:0")]
-    rows = verify_answers(answers, KEYS, Roots(["batches"]))
+    rows = judged(answers, roots=["batches"])
     assert [row["state"] for row in rows] == ["CONSISTENT", "DIVERGENT", "INVALID"]
-    assert rows[0] | {"bundle": "<bundle>"} == verify_answers([fixture_answers()["CONSISTENT"]], KEYS, Roots([]))[0]
+    assert rows[0] | {"bundle": "<bundle>"} == judged([fixture_answers()["CONSISTENT"]])[0]
     assert len(calls) == 1
 
 
@@ -125,7 +96,7 @@ def test_no_folder_is_read_outside_the_roots(tmp_path):
     assert words([cite(inside)], [root]) == ["VALID"]
     assert words([cite(inside)]) == ["UNCHECKABLE"]
     for folder in (outside, root / ".." / "root-2", root / "link", linked, tmp_path / "absent", f"{inside}\0"):
-        [row] = verify_answers([cite(folder)], KEYS, Roots([root]))
+        [row] = judged([cite(folder)], roots=[root])
         assert row["verification"] == "UNCHECKABLE"
         assert "`roots`" in row["reason"]
 

@@ -1,1 +1,4 @@
-"""The NeMo Agent Toolkit evaluator `csoai_evidence`. Importing this package does not import NAT."""
+"""For NeMo Agent Toolkit: the evaluator `csoai_evidence` and the middleware `csoai_governance`.
+
+Importing this package does not import NAT.
+"""

@@ -1,20 +1,24 @@
-"""Find what an item's answer cites: a batch, inline or in a folder, and one event of it."""
+"""Find what an item's answer cites: a batch, inline or in a folder, and one event of it.
 
-import os
+An item has one result. So an answer that holds a second evidence bundle, in any form, is not judged by its first.
+"""
+
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from hashlib import sha256
 from typing import NamedTuple
 
-from csoai_min import INVALID, UNCHECKABLE, Refusal, parse_json, read_bundle
+from csoai_min import INVALID, MAX_LOADED, UNCHECKABLE, Refusal, parse_json, read_bundle
 
 BATCH_MEMBERS = ("batch", "signed", "events")  # In the order of the core's BATCH_FILES.
 
 _OBJECT = re.compile(r"\ufeff?\s*\{")
 _FENCE_BEFORE_OBJECT = re.compile(r"(```|~~~)[^\n`~{]{0,80}(?:\n\s*)?(?=\{)")
-_EVENT_ID = re.compile(r'"event_id"\s*:\s*"(sha256:[0-9a-f]{64})"')
-_SHORT = 8192  # A bundle this short is quicker parsed than recognised.
+_ESCAPED_LETTER = re.compile(r"\\{1,8}u00([4-7][0-9a-fA-F])")
+# A member of a bundle, as JSON or Python writes it, even inside another string. Or in any form, a batch's signature.
+_PART_OF_A_BUNDLE = re.compile(r"""["'](batch|signed|events)\\*["']\s*:\s*\\*["'{]|sig_ed25519\\*["']?\s*:""")
+_FOLDER = re.compile(r"""["']folder\\*["']\s*:""")
+_MORE_THAN_ONE = "the answer holds more than one evidence bundle, or part of another, and an item has only one result"
 
 
 class NoAnswer(NamedTuple):
@@ -23,15 +27,9 @@ class NoAnswer(NamedTuple):
     reason: str
 
 
-class InFolder(NamedTuple):
-    folder: str
+class Citation(NamedTuple):
+    batch: str | tuple[str, ...]  # A folder, or the texts of the three files.
     event_id: str
-
-
-class Inline(NamedTuple):
-    digest: bytes  # Two bundles have one digest only if their batches are the same, byte for byte.
-    event_id: str
-    members: Mapping[str, str] | None  # None if the text was recognised, and so not parsed.
 
 
 def is_blank(value: object) -> bool:
@@ -41,99 +39,65 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, float) and value != value)
 
 
-def batch_bytes(members: Mapping[str, str]) -> list[bytes]:
-    return [members[name].encode(errors="surrogatepass") for name in BATCH_MEMBERS]
+def read_answer(answer: object) -> Citation:
+    """Raises Refusal unless the answer cites exactly one event."""
+    if isinstance(answer, NoAnswer):
+        raise Refusal(UNCHECKABLE, answer.reason)
+    if is_blank(answer):
+        raise Refusal(UNCHECKABLE, "there is no answer: the item's generated answer is missing or empty")
+    if isinstance(answer, bytes):
+        answer = answer.decode(errors="replace")
+    if isinstance(answer, str) and not _OBJECT.match(answer):
+        return _read_fenced(answer)
+    return _read_object(answer)
 
 
-class AnswerReader:
-    """Reads many answers. Of the long texts that differ only in their event id, it parses one."""
-
-    def __init__(self) -> None:
-        self._probe = "sha256:" + os.urandom(32).hex()
-        self._known: dict[bytes, bytes] = {}  # The digest of a text with the probe for its id -> its batch's digest.
-        self._last = "", b""  # The last such text, and its digest. Comparing is far quicker than hashing.
-
-    def read(self, answer: object) -> InFolder | Inline:
-        """Raises Refusal when the answer cites nothing."""
-        if isinstance(answer, NoAnswer):
-            raise Refusal(UNCHECKABLE, answer.reason)
-        if is_blank(answer):
-            raise Refusal(UNCHECKABLE, "there is no answer: the item's generated answer is missing or empty")
-        if not isinstance(answer, str) or _OBJECT.match(answer):
-            return self._read_object(answer)
-        return self._read_fenced(answer)
-
-    def _read_fenced(self, answer: str) -> InFolder | Inline:
-        """Other code blocks may stand beside the bundle's. Another bundle, whole or cut, may not."""
-        found, cut = [], []
-        refusal = Refusal(UNCHECKABLE, f"the answer is prose, not a bundle: it starts {answer.lstrip()[:60]!r}")
-        for block in _fenced_objects(answer):
-            try:
-                found.append(self._read_object(block))
-            except Refusal as error:
-                refusal = error
-                if error.verification == INVALID:
-                    cut.append(error)
-            if len(found) + len(cut) > 1:
-                raise Refusal(UNCHECKABLE, "the answer holds more than one bundle, and an item has only one result")
-        if not found:
-            raise cut[0] if cut else refusal
-        return found[0]
-
-    def _read_object(self, answer: object) -> InFolder | Inline:
-        if isinstance(answer, str) and len(answer) > _SHORT and (recognised := self._recognise(answer)):
-            return recognised
+def _read_fenced(answer: str) -> Citation:
+    """Prose and other code may stand around the bundle's block."""
+    refusal = Refusal(UNCHECKABLE, f"the answer is prose, not a bundle: it starts {answer.lstrip()[:60]!r}")
+    for block, start, end in _fenced_objects(answer):
         try:
-            return _inline(read_bundle(answer))
-        except Refusal:
-            if in_folder := _in_folder(answer):
-                return in_folder
+            citation = _read_object(block)
+        except Refusal as error:
+            refusal = error
+            if error.verification != INVALID:  # It is some other JSON, and not a damaged bundle.
+                continue
+            _refuse_another_in(answer[:start], answer[end:])
             raise
-
-    def _recognise(self, text: str) -> Inline | None:
-        """Read a text by its likeness to an earlier one, or give None to have it parsed as it stands.
-
-        What looks like the event id is swapped for a random one, the probe. If the parser then reports the probe as
-        the bundle's id, that place holds the id and nothing else. So every text that is the same outside that place
-        has the same batch. Hex digits were swapped for hex digits, which changes nothing else in how a text parses.
-        """
-        if not (slot := _EVENT_ID.match(text, max(text.rfind('"event_id"'), 0))):
-            return None
-        probed = text[: slot.start(1)] + self._probe + text[slot.end(1) :]
-        if probed != self._last[0]:
-            self._last = probed, sha256(probed.encode(errors="surrogatepass")).digest()
-        likeness = self._last[1]
-        if likeness in self._known:
-            return Inline(self._known[likeness], slot[1], None)
-        with suppress(Refusal):
-            first = _inline(read_bundle(probed))
-            if first.event_id == self._probe:
-                self._known[likeness] = first.digest
-                return first._replace(event_id=slot[1])
-        return None
+        _refuse_another_in(answer[:start], answer[end:])
+        return citation
+    raise refusal
 
 
-def _inline(members: Mapping[str, str]) -> Inline:
-    digest = b"".join([sha256(part).digest() for part in batch_bytes(members)])
-    return Inline(digest, members["event_id"], members)
-
-
-def _in_folder(answer: object) -> InFolder | None:
-    if isinstance(answer, str):
-        with suppress(Refusal):
+def _read_object(answer: object) -> Citation:
+    if isinstance(answer, str) and len(answer) <= MAX_LOADED:
+        with suppress(Refusal):  # `read_bundle` tells a damaged bundle from other text.
             answer = parse_json(answer.removeprefix("\ufeff"))
-    if not isinstance(answer, Mapping) or "folder" not in answer or any(map(answer.get, BATCH_MEMBERS)):
-        return None
-    folder, event_id = answer["folder"], answer.get("event_id")
-    if not (isinstance(folder, str) and folder and isinstance(event_id, str)):
-        raise Refusal(UNCHECKABLE, "an answer that names a folder needs text for both folder and event_id")
-    return InFolder(folder, event_id)
+    if isinstance(answer, Mapping) and "folder" in answer and not any(map(answer.get, BATCH_MEMBERS)):
+        folder, event_id = answer["folder"], answer.get("event_id")
+        if not (isinstance(folder, str) and folder and isinstance(event_id, str)):
+            raise Refusal(UNCHECKABLE, "an answer that names a folder needs text for both folder and event_id")
+        citation = Citation(folder, event_id)
+    else:
+        members = read_bundle(answer)
+        citation = Citation((members["batch"], members["signed"], members["events"]), members["event_id"])
+    if isinstance(answer, Mapping) and (others := answer.keys() - {*BATCH_MEMBERS, "event_id"}):
+        _refuse_another_in(str({name: answer[name] for name in others}))
+    return citation
 
 
-def _fenced_objects(text: str) -> Iterator[str]:
-    """The Markdown code blocks that start as a JSON object does. One that is never closed runs to the end.
+def _refuse_another_in(*texts: str) -> None:
+    for text in texts:
+        text = _ESCAPED_LETTER.sub(lambda escape: chr(int(escape[1], 16)), text)
+        if _PART_OF_A_BUNDLE.search(text) or (_FOLDER.search(text) and "event_id" in text):
+            raise Refusal(UNCHECKABLE, _MORE_THAN_ONE)
 
-    A JSON string holds no line break, so backticks that start or end a line are never part of a whole bundle.
+
+def _fenced_objects(text: str) -> Iterator[tuple[str, int, int]]:
+    """Each Markdown code block that starts as a JSON object does, with where it starts and ends.
+
+    One that is never closed runs to the end. A JSON string holds no line break, so backticks that start or end a line
+    are never part of a whole bundle.
     """
     end = 0
     while opening := _FENCE_BEFORE_OBJECT.search(text, end):
@@ -142,8 +106,9 @@ def _fenced_objects(text: str) -> Iterator[str]:
             start, end = end, text.find("\n", end) + 1 or len(text)
             line = text[start:end].strip(" \t\r\n")
             if line.startswith(fence):
+                end = text.index(fence, start) + len(fence)  # The rest of this line is outside the block.
                 break
             lines.append(line.rstrip(fence))
             if line.endswith(fence):
                 break
-        yield "\n".join(lines)
+        yield "\n".join(lines), opening.end(), end

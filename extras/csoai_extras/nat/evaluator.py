@@ -14,35 +14,41 @@ from nat.data_models.evaluator import EvalInput
 from nat.plugins.eval.data_models.evaluator_io import EvalOutput, EvalOutputItem
 from nat.plugins.eval.evaluator.atif_evaluator import AtifEvalSample
 from nat.plugins.eval.utils.tqdm_position_registry import TqdmPositionRegistry
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 from tqdm import tqdm
 
 from csoai_extras.nat.answers import NoAnswer
-from csoai_extras.nat.gate import Gate
-from csoai_extras.nat.run import Run
-from csoai_extras.nat.verifying import verify_answers
+from csoai_extras.nat.release_check import ReleaseCheck
+from csoai_extras.nat.run import EvalRun
+from csoai_extras.nat.verifying import Verified, verify_answers
 from csoai_extras.roots import Roots
 from csoai_min import Keys
 
 logger = logging.getLogger(__name__)
 
 
-class GateOutput(BaseModel):
+class ReleaseCheckOutput(BaseModel):
     passed: bool
     failures: list[str]
 
 
 class EvidenceOutput(EvalOutput):
-    """NAT's output, with a count of each word and, when the gate is on, its finding."""
+    """NAT's output, with a count of each word and, when the release check is on, its finding."""
 
     state_counts: dict[str, int]
     verification_counts: dict[str, int]
-    gate: GateOutput | None = None
+    release_check: ReleaseCheckOutput | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gate(self) -> ReleaseCheckOutput | None:
+        """The older name of `release_check`."""
+        return self.release_check
 
 
 class Evaluator:
-    def __init__(self, keys: Keys, roots: Roots, run: Run | None = None, gate: Gate | None = None) -> None:
-        self._keys, self._roots, self._run, self._gate = keys, roots, run, gate
+    def __init__(self, keys: Keys, roots: Roots, run: EvalRun | None = None, check: ReleaseCheck | None = None) -> None:
+        self._keys, self._roots, self._run, self._check = keys, roots, run, check
 
     async def evaluate(self, eval_input: EvalInput) -> EvidenceOutput:
         """NAT's usual lane."""
@@ -67,8 +73,7 @@ class Evaluator:
             bar.update(count)
 
         def work() -> EvidenceOutput:
-            rows = zip(ids, verify_answers(answers, self._keys, self._roots, advance), strict=True)
-            return self._output([EvalOutputItem(id=item_id, score=None, reasoning=row) for item_id, row in rows])
+            return self._output(ids, verify_answers(answers, self._keys, self._roots, advance))
 
         try:
             output = await asyncio.to_thread(work)
@@ -80,14 +85,16 @@ class Evaluator:
         logger.info("Evidence verification: %s", _tally(output.verification_counts))
         return output
 
-    def _output(self, items: list[EvalOutputItem]) -> EvidenceOutput:
-        failures = self._gate.judge(items) if self._gate else None
+    def _output(self, ids: list[Any], verified: Verified) -> EvidenceOutput:
+        rows = zip(ids, verified.rows, strict=True)
+        items = [EvalOutputItem(id=item_id, score=None, reasoning=row) for item_id, row in rows]
+        failures = self._check.judge(ids, verified) if self._check else None
         return EvidenceOutput(
             average_score=None,
             eval_output_items=items,
             state_counts=Counter(item.reasoning["state"] for item in items),
             verification_counts=Counter(item.reasoning["verification"] for item in items),
-            gate=None if failures is None else GateOutput(passed=not failures, failures=failures),
+            release_check=None if failures is None else ReleaseCheckOutput(passed=not failures, failures=failures),
         )
 
 

@@ -1,6 +1,7 @@
 """What NAT knows about a run and does not tell its evaluators: which workflows failed, which rows it dropped."""
 
 import inspect
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from nat.plugins.eval.runtime.evaluate import EvaluationRun
 from csoai_extras.nat.answers import is_blank
 
 
-class Run:
+class EvalRun:
     """A view of NAT's `EvaluationRun`, taken after it loads the dataset and before it starts the workflow."""
 
     def __init__(self, run: Any) -> None:
@@ -20,7 +21,7 @@ class Run:
         self._before = [(item, item.output_obj, item.trajectory) for item in run.eval_input.eval_input_items]
 
     @classmethod
-    def current(cls) -> "Run | None":
+    def current(cls) -> "EvalRun | None":
         """The run that is building its evaluators. NAT passes no reference to it, but it is among our callers."""
         frame = inspect.currentframe()
         while frame and frame.f_code is not EvaluationRun.run_and_evaluate.__code__:
@@ -80,11 +81,18 @@ class Run:
             rows = load(path or dataset.file_path, **options)
         return rows.set_axis(range(1, len(rows) + 1))
 
+    def remove_earlier_output(self, config: object) -> None:
+        """Under NAT's Python API, this is the first chance. `nat eval` has done it already; see `command`."""
+        if self._run.config.write_output:
+            for path in self._output_files(config):
+                with suppress(OSError):
+                    path.unlink()
+
     def wrote_output(self, config: object) -> bool:
         """Whether this run wrote the output file of the evaluator with this config. NAT only logs a failure to."""
+        return any(path in self._run.evaluator_output_files for path in self._output_files(config))
+
+    def _output_files(self, config: object) -> list[Path]:
         settings = self._run.eval_config
-        return any(
-            settings.general.output_dir / f"{name}_output.json" in self._run.evaluator_output_files
-            for name, other in settings.evaluators.items()
-            if other is config
-        )
+        names = [name for name, other in settings.evaluators.items() if other is config]
+        return [settings.general.output_dir / f"{name}_output.json" for name in names]

@@ -1,6 +1,8 @@
 """A NAT workflow with no model: its question says what to answer. Also the hooks that tests name in their configs."""
 
 import json
+import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,11 @@ def load_pairs(file_path):
         for name, answer in json.loads(Path(file_path).read_text())
     ]
     return EvalInput(eval_input_items=items)
+
+
+def die(file_path):
+    """A custom dataset that is never read to its end."""
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def pad_answer(item):
