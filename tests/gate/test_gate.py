@@ -1,6 +1,7 @@
 """The gate's rulings, with no agent framework."""
 
 import dataclasses
+import gc
 import json
 import subprocess
 import sys
@@ -205,6 +206,7 @@ def test_neither_an_asserter_nor_a_human_is_shown_unfit_arguments():
 
 @pytest.mark.parametrize("schema", [{"type": 5}, {"$ref": "#/nowhere"}, {"$ref": "#"}, {"properties": []}])
 def test_a_broken_schema_denies(schema):
+    gc.collect()  # Otherwise earlier gates may be collected at the recursion limit, where they cannot close.
     assert gate().check(Call("lookup", {}, schema=schema, always_validate=True)).cause == "arguments"
 
 
