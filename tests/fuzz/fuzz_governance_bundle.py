@@ -13,6 +13,7 @@ GENUINE = [
     signed_bundle("- lookup\n"),
     signed_bundle({"SKILL.md": "- refund\n  - under 100 €\n", "é.md": ""}, version="1.0.0-rc.1"),
     signed_bundle({}, version="v10"),
+    signed_bundle({"policy.yaml": "schema: csoai-min.policy/1\ntools: {a: {require: args.n < 1}}"}),
 ]
 SEEDS = [json.dumps(bundle, ensure_ascii=escape).encode() for bundle in GENUINE for escape in (True, False)]
 _SIGNED = {canonical_json([bundle["manifest"], bundle["files"]]) for bundle in GENUINE}

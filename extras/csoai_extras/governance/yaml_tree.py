@@ -103,6 +103,7 @@ def comment_lines(text: str, first_line: int) -> list[int]:
     for token in yaml.scan(text, _Loader):
         if isinstance(token, yaml.ScalarToken):
             start, end = token.start_mark, token.end_mark
+            assert start is not None and end is not None
             is_block = token.style in ("|", ">")  # A comment may follow the mark that opens a block.
             values.append(((start.line + 1, 0) if is_block else (start.line, start.column), (end.line, end.column)))
     found = []

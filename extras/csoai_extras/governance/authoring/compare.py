@@ -1,12 +1,11 @@
 """Say how two policies differ in what they allow. Expressions are compared as text, and never reasoned about."""
 
 from collections.abc import Iterable, Iterator
-from itertools import combinations
 from math import inf
 from typing import Literal, NamedTuple
 
 from ..decision import Kind
-from ..document import Budget, Entry
+from ..document import SECTIONS, Budget, Entry
 from ..policy import Policy, format_moment
 from .describe import label, one_line, terms
 
@@ -35,20 +34,25 @@ def compare(old: Policy, new: Policy) -> list[Change]:
         changes += [Change(way, label(kind, name), what) for way, what in its]
 
     # Where two patterns overlap, removing one can lift its rules from names that the other still grants.
-    patterns = [(kind, name) for kind, name in subjects if "*" in name]
-    for (kind, first), (other_kind, second) in combinations(patterns, 2):
-        if (said := found[kind, first] + found[other_kind, second]) and kind == other_kind and _overlap(first, second):
-            subject = f"what matches both {label(kind, first)} and {second}"
-            its = differences(kind, first, second)
-            changes += [Change(way, subject, what) for way, what in its if not _is_said(way, what, said)]
+    for kind in SECTIONS:
+        for first, second in _overlapping([name for of, name in subjects if of == kind and "*" in name]):
+            if said := found[kind, first] + found[kind, second]:
+                subject = f"what matches both {label(kind, first)} and {second}"
+                its = differences(kind, first, second)
+                changes += [Change(way, subject, what) for way, what in its if not _is_said(way, what, said)]
     return changes
 
 
-def _overlap(first: str, second: str) -> bool:
-    """Whether some name matches both patterns. Whatever lies between the stars can always be fitted in."""
-    (start, *_, end), (other_start, *_, other_end) = first.split("*"), second.split("*")
-    starts_fit = start.startswith(other_start) or other_start.startswith(start)
-    return starts_fit and (end.endswith(other_end) or other_end.endswith(end))
+def _overlapping(patterns: list[str]) -> Iterator[tuple[str, str]]:
+    """The pairs that some name matches. Only their ends must agree, since all else fits in between the stars."""
+    ends = sorted((name.partition("*")[0], name.rpartition("*")[2], name) for name in patterns)
+    for index, (start, end, name) in enumerate(ends):
+        for later in range(index + 1, len(ends)):
+            other_start, other_end, other = ends[later]
+            if not other_start.startswith(start):
+                break
+            if end.endswith(other_end) or other_end.endswith(end):
+                yield name, other
 
 
 def _is_said(way: Way, what: str, said: list[tuple[Way, str]]) -> bool:
