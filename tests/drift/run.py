@@ -166,6 +166,8 @@ def main(argv=None):
     parser.add_argument("--summary", type=Path, metavar="FILE", help="also write the summary here, as Markdown")
     arguments = parser.parse_args(argv)
     os.environ.pop("UV_CONSTRAINT", None)  # The pins are for this script, and not for the environments that it makes.
+    if not arguments.lowest:
+        os.environ["DRIFT_NEWEST"] = "1"  # The MCP tests install clients and servers of their own.
     results, lines = [], []
     with tempfile.TemporaryDirectory() as work:
         uv("build", "-q", "--wheel", "--out-dir", work)

@@ -94,21 +94,17 @@ def test_a_call_cancelled_while_it_is_being_recorded_is_shown_as_not_run():
             release.wait(60)
             super().__call__(*args)
 
-        def result(self, result):
-            super().result(result)
-            ended.set()
-
     async def main():
         task = asyncio.ensure_future(subject.acheck(LOOKUP))
         await asyncio.to_thread(entered.wait, 60)
         task.cancel()
         await asyncio.wait([task])
 
-    entered, release, ended = threading.Event(), threading.Event(), threading.Event()
+    entered, release = threading.Event(), threading.Event()
     subject = gate(sealer=(sealer := Slow()))
     asyncio.run(main())
     release.set()
-    assert ended.wait(60)
+    subject.close()
     assert (sealer.outcomes, sealer.results[0].status) == (["granted"], "not_run")
 
 

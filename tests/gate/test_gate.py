@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -22,7 +23,7 @@ AMOUNT = {"type": "object", "properties": {"amount": {"type": "integer"}}, "requ
 
 
 def test_a_ruling_names_the_governance_that_it_rests_on():
-    sealed, source = [], Source()
+    sealed, source, before = [], Source(), time.time()
     subject = gate(source, capability_map={"find": "lookup"}, sealer=lambda *each: sealed.append(each))
     ruling = subject.check(Call("find", {"order": 1}, "id", "call-1", run=Run("thread"), subagent="clerk"))
     assert sealed == [("find", ruling, {"order": 1})]
@@ -31,6 +32,7 @@ def test_a_ruling_names_the_governance_that_it_rests_on():
     manifest = source.answer["manifest"]
     assert (ruling.version, ruling.content_hash, ruling.signer) == ("1", manifest["contentHash"], manifest["keyId"])
     assert (ruling.call_id, ruling.tool_call_id, ruling.control.refused) == ("id", "call-1", True)
+    assert before <= ruling.fetched_at <= ruling.at <= time.time()
     assert (ruling.run_id, ruling.subagent, json.loads(ruling.bundle)) == ("thread", "clerk", source.answer)
 
 

@@ -269,6 +269,7 @@ class Case:
             kind=call.kind,
             cause=judgement.cause,
             at=judgement.at,
+            fetched_at=in_force.fetched_at if in_force else None,
             recorded_arguments=kept,
             run_tools=None if judgement.run_tools is None else tuple(sorted(judgement.run_tools)),
             prose_accepted=self._setting.accept_prose,

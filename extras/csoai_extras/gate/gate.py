@@ -127,6 +127,10 @@ class Gate:
             raise GovernanceDenied(ruling, call.tool)
         return Running(self._recorder, call, ruling)
 
+    def close(self) -> None:
+        """Wait for the records that cancelled async calls have left to write. Call it before closing the sealer."""
+        self._workers.finish()
+
     # ---- Questions that change nothing
 
     def decide(self, tool_name: str, args: Args) -> Ruling:

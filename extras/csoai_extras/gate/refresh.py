@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 from typing import TYPE_CHECKING, NamedTuple
 
 from csoai_extras.governance.bundle import Governance, GovernanceError, SignedBundle, verify_governance
@@ -41,6 +41,8 @@ class InForce(NamedTuple):
     governance: Governance
     account: str
     control: NegativeControl
+    fetched_at: float
+    """When the source was asked for it, in seconds since 1970."""
 
 
 class Unavailable(NamedTuple):
@@ -164,10 +166,11 @@ class Refresher(ResetAfterFork):
 
     def _fetch(self, started: float) -> Fetched:
         try:
+            fetched_at = time()
             bundle = self._source(self._environment)
             keys = self._read_keys()
             governance = verify_governance(bundle, keys, self._environment, accept_prose=self._accept_prose)
-            return self._accept(governance, keys, started)
+            return self._accept(governance, keys, started, fetched_at)
         except GovernanceError as error:
             log.error("governance is unavailable, so calls are denied: %r", str(error))
             return Unavailable(str(error))
@@ -185,13 +188,13 @@ class Refresher(ResetAfterFork):
             log.error("%r", str(error))
             raise GovernanceError("the pinned DID document can no longer be used") from None
 
-    def _accept(self, governance: Governance, keys: Keys, started: float) -> InForce:
+    def _accept(self, governance: Governance, keys: Keys, started: float, fetched_at: float) -> InForce:
         pinned = keys.pinned()
         with self._accepting:  # Two fetches must take effect here in the order in which the state accepted them.
             self._public_keys.update(pinned.values())
             account = self._state.accept(governance, pinned[governance.signer], self._public_keys)
             before, asked_at = self._held
-            in_force = InForce(governance, account, _negative_control(governance))
+            in_force = InForce(governance, account, _negative_control(governance), fetched_at)
             # Age counts from the request, since a revocation may have been published while the answer travelled.
             self._held = in_force, max(started, asked_at)
         if before is None or before.governance != governance:

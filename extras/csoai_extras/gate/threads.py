@@ -32,6 +32,12 @@ class Workers(ResetAfterFork):
     def submit(self, function: Callable[..., T], *arguments: Any) -> "Future[T]":
         return self._pool.submit(contextvars.copy_context().run, function, *arguments)
 
+    def finish(self) -> None:
+        """Wait for all that has been submitted."""
+        pool = self._pool
+        self._reset()
+        pool.shutdown()
+
 
 def _reset_all() -> None:
     for each in list(_living):

@@ -63,6 +63,8 @@ class Ruling(Decision):
     """What refused the call, or would have under `observe`."""
     at: float | None = None
     """When the policy was consulted, in seconds since 1970."""
+    fetched_at: float | None = None
+    """When the source was last asked for the bundle in force, in seconds since 1970."""
     recorded_arguments: dict[str, Any] | None = field(default=None, hash=False)
     """Those arguments that the policy's `record` lists, as the rules saw them. None if it lists none."""
     run_tools: tuple[str, ...] | None = None
