@@ -5,7 +5,8 @@ from importlib import import_module
 from typing import Any
 
 import csoai_min
-from csoai_extras import MissingExtraError
+from csoai_extras.commands import verify_with_progress
+from csoai_extras.fast import PAIR
 
 # Each module has `configure(parser)`. Only the chosen one is imported, so no command pays for another's imports.
 _COMMANDS = {
@@ -26,14 +27,11 @@ def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
 
     def add_commands(commands: Any) -> None:
+        commands.choices["verify"].set_defaults(verify_each=verify_with_progress)
         for name, (module, summary) in _COMMANDS.items():
             if words[:1] != ["verify"]:
                 parser = commands.add_parser(name, help=summary, description=summary)
                 if words[:1] == [name]:
                     import_module(module).configure(parser)
 
-    try:
-        return csoai_min.main(words, add_commands)
-    except MissingExtraError as error:
-        print(f"csoai-min: error: {error}", file=sys.stderr)
-        return 2
+    return csoai_min.main(words, add_commands, PAIR)
