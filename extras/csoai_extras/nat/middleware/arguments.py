@@ -36,6 +36,8 @@ def _takes_a_model(function: Any) -> bool:
 
 def _fields(value: object, without_none: bool) -> object:
     """The value, with each model in it replaced by the values of its fields."""
+    if isinstance(value, (str, int, float)):
+        return value
     if isinstance(value, RootModel):
         return _fields(value.root, without_none)
     if isinstance(value, BaseModel):
