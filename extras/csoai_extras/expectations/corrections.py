@@ -1,52 +1,74 @@
-"""Which events stand, once corrections are followed."""
+"""Which events are judged, once corrections are followed.
 
-from collections.abc import Iterable, Iterator
+An event's id is a digest over its `supersedes` too, so nobody can sign a circle of corrections: every chain has a
+last event.
+"""
 
-from csoai_min import UNCHECKABLE, Event, Result
+from collections.abc import Iterable, Sequence
 
+from csoai_min import UNCHECKABLE, Event, Result, did_of
 
-def did_of(result: Result) -> str:
-    return (result.signer or "").partition("#")[0]
+Selection = tuple[Result, Sequence[Event]]  # A VALID result, and some of its events.
+_Name = tuple[str, str]  # A DID and an event's id. Two signers may sign the same event, and each corrects only its own.
 
 
 class Corrections:
-    """The corrections in some VALID results. An event is corrected only by the DID that signed it."""
+    """The corrections that some VALID results hold."""
 
     def __init__(self, results: Iterable[Result]) -> None:
         self._newer: dict[str, dict[str, list[str]]] = {}  # DID -> an event's id -> the ids of its corrections
-        self._held: dict[tuple[str, str], tuple[Result, Event]] = {}  # (DID, a correction's id) -> where it is
+        self._held: dict[_Name, tuple[Result, Event]] = {}
         for result in results:
-            if not result.corrections:
-                continue
-            did, ids = did_of(result), {newer for _, newer in result.corrections}
-            for older, newer in result.corrections:
-                self._newer.setdefault(did, {}).setdefault(older, []).append(newer)
-            self._held.update({(did, e.event_id): (result, e) for e in result.events if e.event_id in ids})
-        self._followed: set[tuple[str, str]] = set()
+            if result.corrections:
+                did, ids = did_of(result.signer), {newer for _, newer in result.corrections}
+                for older, newer in result.corrections:
+                    self._newer.setdefault(did, {}).setdefault(older, []).append(newer)
+                self._held.update({(did, e.event_id): (result, e) for e in result.events if e.event_id in ids})
 
-    def named(self, result: Result) -> dict[str, list[str]]:
-        """The ids that this result's signer has corrected."""
-        return self._newer.get(did_of(result), {})
+    def apply(self, selected: list[Selection]) -> tuple[list[Selection], int]:
+        """Put its corrections in the place of each corrected event, whatever their subjects. Count the replaced."""
+        if not self._newer:
+            return selected, 0
+        judged: list[Selection] = []
+        replaced = 0
+        for result, events in [*selected, *self._reached_from(selected)]:
+            did = did_of(result.signer)
+            named = self._newer.get(did, {})
+            kept = [e for e in events if e.event_id not in named or not self._replace_it(did, named[e.event_id])]
+            replaced += len(events) - len(kept)
+            judged.append((result, kept))
+        return judged, replaced
 
-    def replaces(self, result: Result, event: Event) -> bool:
-        """Whether a correction takes this event's place. One that does not support its own state word does not."""
-        did = did_of(result)
-        held = (self._held.get((did, newer)) for newer in self.named(result).get(event.event_id, ()))
-        return any(found and not (found[1].state == UNCHECKABLE and found[1].reason) for found in held)
+    def unseen(self, result: Result, events: Sequence[Event]) -> list[Event]:
+        """The events with a correction that a batch names, but that is not among the events given."""
+        did = did_of(result.signer)
+        if not (named := self._newer.get(did)):
+            return []
+        corrected = [event for event in events if event.event_id in named]
+        return [event for event in corrected if any((did, newer) not in self._held for newer in named[event.event_id])]
 
-    def unseen(self, result: Result, event: Event) -> bool:
-        """Whether the event has a correction that is named in a batch, but is not among the events given."""
-        return any((did_of(result), newer) not in self._held for newer in self.named(result).get(event.event_id, ()))
+    def _replace_it(self, did: str, corrections: list[str]) -> bool:
+        """A correction that does not support its own state word replaces nothing."""
+        events = [self._held[did, newer][1] for newer in corrections if (did, newer) in self._held]
+        return any(not (event.state == UNCHECKABLE and event.reason) for event in events)
 
-    def follow(self, result: Result, event: Event) -> Iterator[tuple[Result, Event]]:
-        """The event's corrections, and theirs in turn, leaving out any that an earlier call gave.
-
-        An id is a digest over `supersedes` too, so no signer can make a circle of corrections.
-        """
-        did, waiting = did_of(result), [event.event_id]
+    def _reached_from(self, selected: list[Selection]) -> list[Selection]:
+        """The corrections of the selected events, and theirs in turn, that are not selected themselves."""
+        waiting: list[_Name] = []
+        seen: set[_Name] = set()
+        for result, events in selected:
+            did = did_of(result.signer)
+            named = self._newer.get(did, {})
+            waiting += [(did, event.event_id) for event in events if event.event_id in named]
+            if result.corrections:
+                seen.update((did, event.event_id) for event in events)
+        reached: list[Selection] = []
         while waiting:
-            for newer in self.named(result).get(waiting.pop(), ()):
-                if (did, newer) in self._held and (did, newer) not in self._followed:
-                    self._followed.add((did, newer))
-                    waiting.append(newer)
-                    yield self._held[did, newer]
+            did, older = waiting.pop()
+            for name in [(did, newer) for newer in self._newer[did].get(older, ())]:
+                if name in self._held and name not in seen:
+                    seen.add(name)
+                    waiting.append(name)
+                    result, event = self._held[name]
+                    reached.append((result, [event]))
+        return reached
