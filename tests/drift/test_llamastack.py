@@ -115,6 +115,13 @@ def test_the_provider_can_refuse_a_benchmark(server):
     assert "refused" not in server.http.get(BENCHMARKS).text, "a refused benchmark is now stored"
 
 
+@drift("web.py", "one large request could exhaust the server's memory")
+def test_a_large_request_is_refused_before_it_is_parsed(server):
+    response = server.http.post(BENCHMARKS, content=b"x" * (9 << 20), headers={"content-type": "application/json"})
+    assert response.status_code == 413, f"our middleware is no longer in the application: {response.text[:200]}"
+    assert "max_request_bytes" in response.json()["error"]["message"], "the refusal lost its message"
+
+
 @drift("adapter.py", "whoever registers an old benchmark id could read its former owner's results")
 def test_the_provider_hears_of_unregistering(server):
     name = server.benchmark(["batches"])

@@ -7,10 +7,11 @@ from contextlib import closing, suppress
 
 import psutil
 import pytest
+from llama_stack_client import APITimeoutError, ConflictError, LlamaStackClient
 
 from tests.llamastack.gate import gone, workers
-from tests.llamastack.support import Server, refusal, shipped_config, states, wait_for
-from tests.support.evidence import FIVE_RESULTS
+from tests.llamastack.support import BENCHMARK_CONFIG, Server, refusal, shipped_config, states, wait_for
+from tests.support.evidence import FIVE_RESULTS, event, forge_batch
 
 
 def stored(server, table):
@@ -79,7 +80,53 @@ def test_evaluate_rows_stores_nothing(server, large):
     name, before = server.benchmark([]), stored(server, "csoai_jobs")
     for path in ("batches", large):
         assert server.evaluate(name, [{"bundle": path}]).is_success
-    assert stored(server, "csoai_jobs") == before
+    wait_for(lambda: stored(server, "csoai_jobs") == before, "the jobs to be deleted")
+
+
+def waiting(server, count):
+    wait_for(lambda: stored(server, f"csoai_job_requests WHERE waiting = {count}"), f"{count} requests to share a job")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_client_that_times_out_and_retries_joins_the_work_in_hand(server, gate, large):
+    name, before = server.benchmark([]), stored(server, "csoai_jobs")
+    request = {"input_rows": [{"bundle": large}], "scoring_functions": ["x"], "benchmark_config": BENCHMARK_CONFIG}
+    with ThreadPoolExecutor(1) as threads:
+        with gate:
+            with LlamaStackClient(base_url=server.url, timeout=0.5) as client, pytest.raises(APITimeoutError):
+                client.alpha.eval.evaluate_rows(name, **request)
+            patient = threads.submit(server.evaluate, name, request["input_rows"])
+            waiting(server, 4)
+            assert stored(server, "csoai_jobs") == before + 1
+        assert len(states(patient.result())) == 8000
+    wait_for(lambda: stored(server, "csoai_jobs") == before, "the shared job to be deleted")
+
+
+def test_only_an_equal_request_joins_and_only_while_the_work_lasts(server, gate, scratch):
+    folder = forge_batch(scratch / "batch", [event()])
+    first, second, rows = server.benchmark([]), server.benchmark([]), [{"bundle": str(folder)}]
+    with ThreadPoolExecutor(3) as threads, gate:
+        for name, asked in [(first, rows), (second, rows), (first, rows * 2)]:
+            threads.submit(server.evaluate, name, asked)
+        wait_for(lambda: stored(server, "csoai_job_requests") == 3, "three jobs")
+        gate.holding(server, 2)
+    assert states(server.evaluate(first, rows)) == ["CONSISTENT"]
+    (folder / "events.jsonl").write_text("{}")
+    assert states(server.evaluate(first, rows)) == ["INVALID"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_client_does_not_repeat_an_evaluation_that_failed(server, gate):
+    name, original = server.benchmark([]), gate.path.read_bytes()
+    request = {"input_rows": [{"bundle": "batches"}], "scoring_functions": ["x"], "benchmark_config": BENCHMARK_CONFIG}
+    try:
+        gate.path.write_text("<html>")
+        with LlamaStackClient(base_url=server.url, timeout=180) as client, pytest.raises(ConflictError) as caught:
+            client.alpha.eval.evaluate_rows(name, **request)
+    finally:
+        gate.path.write_bytes(original)
+    assert caught.value.request.headers["x-stainless-retry-count"] == "0"
+    assert stored(server, "csoai_job_requests") == 0
 
 
 @pytest.fixture(scope="module")

@@ -3,14 +3,16 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from urllib.parse import quote
 
 import psutil
 import pytest
 from llama_stack_client import LlamaStackClient, NotFoundError
 
-from tests.llamastack.support import BENCHMARK_CONFIG, BENCHMARKS, refusal, scores, states
+from tests.llamastack.support import BENCHMARK_CONFIG, BENCHMARKS, DEADLINE, refusal, scores, states
 from tests.support.evidence import DID_JSON, FIVE_RESULTS, FIXTURES, event, forge_batch
 
 VALID, TAMPERED, UNKNOWN_KEY = BATCHES = ["batches/1-valid", "batches/2-tampered", "batches/3-unknown-key"]
@@ -71,7 +73,7 @@ def test_a_result_of_many_pieces_is_the_commands(server, home, large):
 
 def test_the_server_listens_on_loopback_only(server):
     sockets = psutil.Process(server.process.pid).net_connections()
-    assert [socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
+    assert [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
 
 
 def test_a_tree_is_searched_and_a_folder_counts_once(server, home, scratch):
@@ -96,7 +98,26 @@ def test_nothing_to_show_is_not_counted_as_a_state(server, scratch):
     result = scores(server.result(server.job(server.benchmark([forge_batch(scratch / "none")]))))
     assert words(result["score_rows"]) == [None]
     assert result["aggregated_results"] == {"state_counts": {}, "verification_counts": {"VALID": 1}}
-    assert server.rows([]) == []
+
+
+def test_a_job_over_no_evidence_is_refused(server):
+    name = server.benchmark([])
+    assert "would verify nothing" in refusal(server.post_job(name), 400)
+    assert "input_rows[1].bundles is empty" in refusal(server.evaluate(name, [{"bundle": VALID}, {"bundles": []}]), 400)
+    assert server.evaluate(name, []).status_code == 400
+
+
+@pytest.mark.parametrize("name", ["", "x" * 256, "x" * 4000, "team/nightly", "/", ".", "..", "a\0b", "a\nb"])
+def test_an_id_that_could_never_run_is_refused(server, name):
+    before = server.http.get(BENCHMARKS).json()
+    assert "benchmark_id" in refusal(server.register(name, {"bundles": [VALID]}), 400)
+    assert server.http.get(BENCHMARKS).json() == before
+
+
+@pytest.mark.parametrize("name", ["x" * 255, "nightly run", "夜間", "a?b#c%2Fd", "csoai::v1.2", "a\\b", "..."])
+def test_an_id_that_is_accepted_can_run(server, name):
+    server.register(name, {"bundles": [VALID]}).raise_for_status()
+    assert states(server.result(server.job(quote(name, safe="")))) == THREE_STATES
 
 
 def test_a_correction_in_another_batch_is_linked(server, scratch):
@@ -154,6 +175,29 @@ def test_a_benchmark_that_takes_an_old_id_does_not_get_its_jobs(server):
     assert server.register(name, {"bundles": [TAMPERED]}).is_success
     assert server.result(job).status_code == 404
     assert states(server.result(server.job(name))) == ["INVALID"]
+
+
+class TestRequestSize:
+    LIMIT = 8 << 20
+
+    def post(self, server, path, content):
+        return server.http.post(path, content=content, headers={"content-type": "application/json"})
+
+    def test_a_request_at_the_limit_is_read_and_one_byte_more_is_not(self, server):
+        path = f"{BENCHMARKS}/{server.benchmark([VALID])}/jobs"
+        body = json.dumps({"benchmark_config": BENCHMARK_CONFIG}).encode().ljust(self.LIMIT)
+        assert self.post(server, path, body).is_success
+        assert "max_request_bytes (8,388,608)" in refusal(self.post(server, path, body + b" "), 413)
+
+    @pytest.mark.parametrize("path", [BENCHMARKS, f"{BENCHMARKS}/any/evaluations", "/v1/prompts"])
+    def test_a_request_that_declares_no_length_is_refused_unparsed(self, server, path):
+        chunks = (b"not JSON" * 8192 for _ in range(200))
+        assert "max_request_bytes" in refusal(self.post(server, path, chunks), 413)
+
+    def test_a_declared_length_is_refused_before_the_body_is_sent(self, server):
+        with socket.create_connection(("127.0.0.1", server.port), DEADLINE) as connection:
+            connection.sendall(f"POST {BENCHMARKS} HTTP/1.1\r\nhost: x\r\ncontent-length: {1 << 30}\r\n\r\n".encode())
+            assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
 class TestConfinement:

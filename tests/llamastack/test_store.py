@@ -1,5 +1,6 @@
 """The stored format, and the rules that servers on one database rely on."""
 
+import shutil
 import sqlite3
 import uuid
 from contextlib import closing
@@ -13,8 +14,8 @@ from llama_stack.core.storage.datatypes import StorageConfig
 from csoai_extras.llamastack.database import open_database, sqlite
 from csoai_extras.llamastack.store import CANCELLED, COMPLETED, FAILED, JobStore, StoreError
 from csoai_min import InputError
-from tests.llamastack.support import BENCHMARKS, Server, refusal, scores, shipped_config
-from tests.support.evidence import DID_JSON, FIVE_RESULTS
+from tests.llamastack.support import BENCHMARKS, Server, refusal, scores, shipped_config, states
+from tests.support.evidence import DID_JSON, FIVE_RESULTS, FIXTURES
 
 SAMPLE = Path(__file__).with_name("stored") / "jobs-format-1.sql"
 
@@ -55,6 +56,34 @@ def test_a_server_opens_format_1_and_leaves_a_later_one_alone(tmp_path):
         assert server.result(job("a" * 32)).status_code == 404
         for letter in "ef":
             assert "format 2" in refusal(server.result(job(letter * 32)), 500)
+
+
+def test_a_server_opens_stored_benchmarks_and_knows_which_were_declared(tmp_path):
+    shutil.copytree(FIXTURES / "batches", tmp_path / "batches")
+    kept = {"benchmark_id": "kept", "dataset_id": "kept", "provider_id": "csoai", "scoring_functions": []}
+    declared = {"benchmarks": [kept | {"metadata": {"bundles": ["batches/2-tampered"]}}]}
+    server = Server(tmp_path, DID_JSON, shipped_config() | {"registered_resources": declared})
+    with closing(sqlite3.connect(server.home / "kvstore.db")) as database:
+        database.executescript(SAMPLE.with_name("declared-benchmarks-v1.sql").read_text(encoding="utf-8"))
+        assert "benchmark:removed" in str(database.execute("SELECT key FROM kvstore").fetchall())
+    with server:
+        assert {b["identifier"] for b in server.http.get(BENCHMARKS).json()["data"]} == {"kept", "posted"}
+        assert states(server.result(server.job("kept"))) == ["INVALID"]
+        posted = server.result(server.job("posted"))
+        assert states(posted) == FIVE_RESULTS
+        assert scores(posted)["aggregated_results"]["expectations"]["hold"] is False
+
+
+def test_a_shared_job_lasts_until_its_last_request_is_answered(store):
+    job = new_job(store, b"1")
+    store.offer(job, "digest")
+    assert store.offered("digest") == [job]
+    assert store.join(job)
+    store.end(job, COMPLETED, bytes=1)
+    store.leave(job)
+    assert list(store.pieces(store.get(job, "b"))) == [b"1"]
+    store.leave(job)
+    assert (store.get(job, "b"), store.offered("digest"), store.join(job)) == (None, [], False)
 
 
 @settings(max_examples=40)

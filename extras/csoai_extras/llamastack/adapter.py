@@ -1,8 +1,10 @@
 """Llama Stack's Eval protocol, translated to the job queue. The candidate model in a request is never looked at."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -18,22 +20,25 @@ from llama_stack_api import (
     JobStatusRequest,
     RunEvalRequest,
 )
+from sqlalchemy.exc import OperationalError
 
 import csoai_min
 from csoai_extras.roots import Roots
 
-from . import benchmarks, inputs
+from . import benchmarks, inputs, web
 from .config import CsoaiConfig
 from .database import open_database
-from .errors import HttpError
+from .errors import DATABASE_DOWN, HttpError
 from .jobs import Jobs, QueueFull
 from .response import respond
 from .store import CANCELLED, COMPLETED, UNFINISHED, JobStore, Record, StoreError
+from .task import Source, Task
 
 _GRACE_SECONDS = 0.25  # A job that ends this soon is already `completed` in the answer to its POST.
 _POLL_SECONDS = 0.1  # How often to look at a job that another replica runs.
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 class CsoaiEval:
@@ -56,6 +61,8 @@ class CsoaiEval:
         store = JobStore(open_database(stack.storage))
         for name in await benchmarks.apply_declared(stack, Roots(config.bundle_roots)):
             store.delete_benchmark(name)
+        # A stack that serves other APIs too may need larger requests for those, such as to upload files.
+        web.install(config.max_request_bytes, "/" if stack.apis == ["eval"] else web.EVAL_ROUTES, store.answers)
         return cls(config, Jobs(store, config))
 
     async def shutdown(self) -> None:
@@ -73,7 +80,7 @@ class CsoaiEval:
 
     async def register_benchmark(self, benchmark: Benchmark) -> None:
         """Only checks. The stack may yet refuse the benchmark, so nothing may change here."""
-        await _call(lambda: inputs.check_benchmark(benchmark.metadata, self._roots()))
+        await _call(lambda: inputs.check_benchmark(benchmark.identifier, benchmark.metadata, self._roots()))
 
     async def unregister_benchmark(self, benchmark_id: str) -> None:
         """Its jobs go too, or whoever next registered that id could read them."""
@@ -81,17 +88,26 @@ class CsoaiEval:
 
     async def run_eval(self, request: RunEvalRequest) -> Job:
         benchmark = self._benchmark(request.benchmark_id)
-        job = await _call(lambda: self._jobs.submit(request.benchmark_id, [inputs.benchmark_paths(benchmark.metadata)]))
+        job = await _call(
+            lambda: self._jobs.submit(
+                benchmark.identifier, self._task(benchmark, inputs.job_sources(benchmark.metadata))
+            )
+        )
         await self._pause(job, _GRACE_SECONDS)
         return _job(await self._record(job, request.benchmark_id))
 
     async def evaluate_rows(self, request: EvaluateRowsRequest) -> EvaluateResponse:
-        """Runs as a job, within the same bounds, which is deleted once it has been answered."""
-        self._benchmark(request.benchmark_id)
-        sources = await _call(lambda: inputs.row_sources(request.input_rows, self._roots()))
-        job = await _call(lambda: self._jobs.submit(request.benchmark_id, sources))
-        record = await self._completed(job, request.benchmark_id)
-        return await _call(lambda: respond(self._jobs.store, record, lambda: self._jobs.store.delete(job)))
+        """Runs as a job, within the same bounds. Equal requests share it, and it is deleted once all are answered."""
+        benchmark = self._benchmark(request.benchmark_id)
+        task = await _call(lambda: self._task(benchmark, inputs.row_sources(request.input_rows, self._roots())))
+        job = await _call(lambda: self._jobs.join_or_submit(benchmark.identifier, task))
+        leave = partial(self._jobs.store.leave, job)
+        try:
+            record = await self._completed(job, request.benchmark_id)
+        except HttpError:
+            await _call(leave)
+            raise
+        return await _call(lambda: respond(self._jobs.store, record, leave))
 
     async def job_status(self, request: JobStatusRequest) -> Job:
         self._benchmark(request.benchmark_id)
@@ -110,6 +126,10 @@ class CsoaiEval:
 
     def _roots(self) -> Roots:
         return Roots(self._config.bundle_roots)
+
+    def _task(self, benchmark: Benchmark, sources: list[Source]) -> Task:
+        config, expectations = self._config, inputs.expectations_of(benchmark.metadata)
+        return Task(config.did_json, config.bundle_roots, config.processes_per_job, sources, expectations)
 
     def _benchmark(self, name: str) -> Benchmark:
         """Also the access check, so every request begins here."""
@@ -148,6 +168,9 @@ async def _call(function: Callable[[], T]) -> T:
     except QueueFull:
         message = "too many jobs are running or waiting (max_concurrent_jobs, max_queued_jobs); try again later"
         raise HttpError(HTTPStatus.TOO_MANY_REQUESTS, message) from None
+    except OperationalError as error:
+        log.error("the job store failed: %s", error.orig)
+        raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, DATABASE_DOWN) from None
     except StoreError as error:
         raise HttpError(HTTPStatus.INTERNAL_SERVER_ERROR, str(error)) from None
 

@@ -4,6 +4,7 @@ This is the only file that reaches into the stack's routing table, so it is the 
 """
 
 import json
+from http import HTTPStatus
 from typing import Any
 
 import psycopg2
@@ -17,7 +18,7 @@ from llama_stack.core.store.registry import DiskDistributionRegistry
 from csoai_extras.roots import Roots
 from csoai_min import InputError
 
-from .errors import HttpError, keeping_the_connection
+from .errors import DATABASE_DOWN, HttpError, keeping_the_connection
 from .inputs import check_benchmark
 from .provider import PROVIDER_TYPE
 
@@ -62,7 +63,7 @@ async def apply_declared(stack: StackConfig, roots: Roots) -> set[str]:
     declared = {b.benchmark_id: b for b in stack.registered_resources.benchmarks if b.provider_id in ours}
     for name, benchmark in declared.items():  # All are checked first, so that a refused upgrade changes nothing.
         try:
-            check_benchmark(benchmark.metadata, roots)
+            check_benchmark(name, benchmark.metadata, roots)
         except HttpError as error:
             raise InputError(f"registered_resources, benchmark {name!r}: {error}") from None
 
@@ -121,7 +122,10 @@ class _Reconnecting:
             try:
                 return await getattr(self._kvstore, name)(*arguments)
             except (psycopg2.OperationalError, psycopg2.InterfaceError):
-                await self._kvstore.initialize()
+                try:
+                    await self._kvstore.initialize()
+                except RuntimeError:  # The stack has logged the cause.
+                    raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, DATABASE_DOWN) from None
                 return await getattr(self._kvstore, name)(*arguments)
 
         return call

@@ -29,6 +29,7 @@ class CsoaiConfig(BaseModel):
         default=min(usable_cores(), 4), ge=1, description="How many processes may share a large job."
     )
     max_queued_jobs: int = Field(default=100, ge=0, description="How many more may wait. The next is refused.")
+    max_request_bytes: int = Field(default=8 << 20, ge=1024, description="A larger request is refused unread.")
     job_timeout_seconds: _Seconds = Field(default=3600, description="A job that runs for longer fails.")
     job_ttl_seconds: _Seconds = Field(default=7 * 86400, description="How long a job is kept after it ends.")
 

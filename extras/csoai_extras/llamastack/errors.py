@@ -10,6 +10,8 @@ from llama_stack_api import ConflictError
 
 from csoai_min import InputError, printable
 
+DATABASE_DOWN = "the server cannot use its database; try again later"
+
 
 class HttpError(ConflictError):
     """An answer with this status and message.

@@ -3,6 +3,7 @@
 It runs on threads, not on the event loop: the stack builds its providers in a loop that it then throws away.
 """
 
+import json
 import logging
 import os
 import re
@@ -11,11 +12,13 @@ import time
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 
 from .config import CsoaiConfig
 from .store import CANCELLED, COMPLETED, FAILED, UNFINISHED, JobStore, Record
-from .worker import Inline, Task, Worker, WorkerError
+from .task import Task
+from .worker import Worker, WorkerError
 
 HEARTBEAT_SECONDS = 1
 LEASE_SECONDS = 15  # A job whose server has been silent for this long has failed.
@@ -49,13 +52,14 @@ class Jobs:
         self._config = config
         self._machine = _process_space()
         self._lock = threading.Lock()  # Guards _runs, their fields, and _idle.
+        self._joining = threading.Lock()  # So that equal requests that arrive together still make one job.
         self._runs: dict[str, _Run] = {}
         self._idle = [Worker()]
         self._closed = threading.Event()
         self._threads = ThreadPoolExecutor(config.max_concurrent_jobs, "csoai-job")
-        threading.Thread(target=self._keep_house, name="csoai-housekeeping", daemon=True).start()
+        threading.Thread(target=self._maintain, name="csoai-maintenance", daemon=True).start()
 
-    def submit(self, benchmark: str, sources: list[list[str] | Inline]) -> str:
+    def submit(self, benchmark: str, task: Task) -> str:
         """Store a job and queue it. Returns its id."""
         job, run = uuid.uuid4().hex, _Run()
         run.future.set_running_or_notify_cancel()  # So that a waiter who gives up cannot cancel it.
@@ -66,11 +70,27 @@ class Jobs:
         try:
             self.store.add(job, benchmark, f"{self._machine} {os.getpid()}")
             run.stored = True
-            self._threads.submit(self._perform, job, run, sources)
+            self._threads.submit(self._perform, job, run, task)
         except BaseException:
             self._forget(job)
             raise
         return job
+
+    def join_or_submit(self, benchmark: str, task: Task) -> str:
+        """The id of an unfinished job, on any server, that was made for the same request, or else of a new one.
+
+        A job that has ended is never joined, since the files may have changed. Call `store.leave` when done with it.
+        """
+        asked = [benchmark, task.did_json, task.roots, task.sources, task.expectations]
+        digest = sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+        with self._joining:
+            for job in self.store.offered(digest):
+                record = self.get(job, benchmark)
+                if record and record.status in UNFINISHED and self.store.join(job):
+                    return job
+            job = self.submit(benchmark, task)
+            self.store.offer(job, digest)
+            return job
 
     def finished(self, job: str) -> "Future[None] | None":
         """Resolves when the job ends. None unless this server is still working on it."""
@@ -107,7 +127,7 @@ class Jobs:
             worker.close()
         self.store.close()
 
-    def _perform(self, job: str, run: _Run, sources: list[list[str] | Inline]) -> None:
+    def _perform(self, job: str, run: _Run, task: Task) -> None:
         sizes: list[int] = []
 
         def keep(piece: bytes) -> None:
@@ -115,8 +135,7 @@ class Jobs:
             sizes.append(len(piece))
 
         try:
-            if self.store.start(job) and (worker := self._hire(run)):
-                task = Task(self._config.did_json, self._config.bundle_roots, self._config.processes_per_job, sources)
+            if self.store.start(job) and (worker := self._acquire(run)):
                 counts = worker.run(task, keep)
                 self.store.end(job, COMPLETED, counts=counts, bytes=sum(sizes))
         except WorkerError as error:
@@ -127,7 +146,7 @@ class Jobs:
         finally:
             self._release(job, run)
 
-    def _hire(self, run: _Run) -> Worker | None:
+    def _acquire(self, run: _Run) -> Worker | None:
         with self._lock:
             if run.stopped:
                 return None
@@ -187,7 +206,7 @@ class Jobs:
             return isinstance(error, ProcessLookupError)
         return False
 
-    def _keep_house(self) -> None:
+    def _maintain(self) -> None:
         next_sweep = 0.0
         while not self._closed.wait(HEARTBEAT_SECONDS):
             try:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 from llama_stack_api import EvaluateResponse
+from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
 from .store import JobStore, Record
-from .worker import PIECE_BYTES
+from .task import PIECE_BYTES
 
 SCORING_FUNCTION = "csoai::state"
 
@@ -39,10 +40,10 @@ def respond(store: JobStore, record: Record, afterwards: Callable[[], None] = la
         yield from store.pieces(record)
         yield between
         yield from store.pieces(record)
-        afterwards()
         yield after
 
     # With the length declared, a client notices a result that breaks off.
     length = len(before) + len(between) + len(after) + 2 * size
-    response = StreamingResponse(stream(), headers={"content-length": str(length)}, media_type="application/json")
+    headers = {"content-length": str(length), "content-type": "application/json"}
+    response = StreamingResponse(stream(), headers=headers, background=BackgroundTask(afterwards))
     return cast(EvaluateResponse, response)

@@ -1,7 +1,8 @@
 """Jobs and their results in SQL, shared by every server on the database.
 
 Format 1. `csoai_jobs` has a row for each job. `csoai_job_pieces` holds its result rows as JSON in UTF-8, comma
-separated and cut into numbered pieces, so that no server ever parses or holds a whole result.
+separated and cut into numbered pieces, so that no server ever parses or holds a whole result. `csoai_job_requests`
+has a row for each job that exists only to answer requests; a server that lacks this table reads the other two alike.
 
 A job's status moves only from scheduled or in_progress to something else, by one conditional UPDATE. So when a
 cancel, a finish and a crash report race, on any servers, the first wins and the answer never changes again.
@@ -35,6 +36,13 @@ _pieces = sql.Table(
     sql.Column("job", sql.Text, primary_key=True),
     sql.Column("number", sql.Integer, primary_key=True, autoincrement=False),
     sql.Column("data", sql.LargeBinary, nullable=False),
+)
+_requests = sql.Table(
+    "csoai_job_requests",
+    _schema,
+    sql.Column("job", sql.Text, primary_key=True),
+    sql.Column("digest", sql.Text, nullable=False),  # Of what was asked.
+    sql.Column("waiting", sql.Integer, nullable=False),  # How many requests have yet to be answered.
 )
 _OURS = f"format = {FORMAT}"
 _LIVE = f"{_OURS} AND status IN ('{SCHEDULED}', '{IN_PROGRESS}')"
@@ -73,6 +81,14 @@ class JobStore:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def answers(self) -> bool:
+        """Whether the database can be reached."""
+        try:
+            self._read("SELECT 1 FROM csoai_jobs LIMIT 1")
+        except sql.exc.SQLAlchemyError:
+            return False
+        return True
 
     def add(self, job: str, benchmark: str, owner: str) -> None:
         self._change(
@@ -137,9 +153,29 @@ class JobStore:
             yield bytes(found[0].data)
             number, left = number + 1, left - len(found[0].data)
 
-    def delete(self, job: str) -> None:
-        self._change("DELETE FROM csoai_jobs WHERE id = :job", job=job)
-        self._change("DELETE FROM csoai_job_pieces WHERE job = :job", job=job)
+    def offer(self, job: str, digest: str) -> None:
+        """Let other requests with this digest join the one that the job was made for."""
+        self._change("INSERT INTO csoai_job_requests VALUES (:job, :digest, 1)", job=job, digest=digest)
+
+    def offered(self, digest: str) -> list[str]:
+        return [row.job for row in self._read("SELECT job FROM csoai_job_requests WHERE digest = :d", d=digest)]
+
+    def join(self, job: str) -> bool:
+        """False if the job's last request has been answered meanwhile."""
+        return bool(
+            self._change(
+                "UPDATE csoai_job_requests SET waiting = waiting + 1 WHERE job = :job AND waiting > 0", job=job
+            )
+        )
+
+    def leave(self, job: str) -> None:
+        """One request has been answered. The last one deletes the job."""
+        with self._engine.begin() as connection:
+            ours = _requests.c.job == job
+            connection.execute(_requests.update().where(ours).values(waiting=_requests.c.waiting - 1))
+            if connection.execute(_requests.delete().where(ours, _requests.c.waiting == 0)).rowcount:
+                connection.execute(_jobs.delete().where(_jobs.c.id == job))
+                connection.execute(_pieces.delete().where(_pieces.c.job == job))
 
     def delete_benchmark(self, benchmark: str) -> None:
         """The pieces go at the next sweep."""
@@ -155,6 +191,7 @@ class JobStore:
         self._change(
             f"DELETE FROM csoai_jobs WHERE {_OURS} AND NOT ({_LIVE}) AND touched < {self._now} - :ttl", ttl=ttl
         )
+        self._change("DELETE FROM csoai_job_requests WHERE NOT EXISTS (SELECT 1 FROM csoai_jobs WHERE id = job)")
         self._change(
             "DELETE FROM csoai_job_pieces WHERE NOT EXISTS (SELECT 1 FROM csoai_jobs WHERE id = csoai_job_pieces.job"
             f" AND NOT ({_OURS} AND status IN ('{FAILED}', '{CANCELLED}')))"

@@ -5,45 +5,24 @@ then one Done. Both ends are this file; evidence never passes through pickle exc
 """
 
 import gc
-import json
 import os
 import pickle
 import signal
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain, islice
-from operator import itemgetter
 from typing import IO, Any, NamedTuple, cast
 
-import orjson
+from csoai_min import InputError
 
-import csoai_min
-from csoai_extras.roots import Roots
+from .task import Inline, Task, perform
 
-PIECE_BYTES = 1 << 20
-_ROWS_AT_ONCE = 2500
 _RETIRE_BYTES = 16 << 20  # A child that has read this much in one task is replaced, which gives its memory back.
 
 
-class Inline(NamedTuple):
-    """A bundle that came in the request, and what its rows call it."""
-
-    name: str
-    bundle: dict[str, str] | str
-
-
-class Task(NamedTuple):
-    did_json: list[str]
-    roots: list[str]
-    processes: int
-    sources: list[list[str] | Inline]
-
-
 class Done(NamedTuple):
-    counts: dict[str, dict[str, int]]
+    summary: dict[str, Any]
     error: str | None
     retired: bool
 
@@ -68,8 +47,8 @@ class Worker:
     def alive(self) -> bool:
         return not self._killed and self._process.poll() is None
 
-    def run(self, task: Task, keep: Callable[[bytes], None]) -> dict[str, dict[str, int]]:
-        """Pass `keep` each piece of the rows, which are comma-separated JSON objects. Return the counts."""
+    def run(self, task: Task, keep: Callable[[bytes], None]) -> dict[str, Any]:
+        """`perform` in the child."""
         try:
             _send(task, self._tasks)
             while isinstance(answer := pickle.load(self._answers), bytes):
@@ -84,7 +63,7 @@ class Worker:
             self.kill()
         if done.error:
             raise WorkerError(done.error)
-        return done.counts
+        return done.summary
 
     def kill(self) -> None:
         """Safe from any thread."""
@@ -109,13 +88,12 @@ def serve() -> None:
     server = os.getppid()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            for answer in _answers(pickle.load(sys.stdin.buffer), server):
-                _send(answer, sys.stdout.buffer)
+            _send(_answer(pickle.load(sys.stdin.buffer), server), sys.stdout.buffer)
             gc.collect()
     os._exit(0)  # There is nobody to flush to.
 
 
-def _answers(task: Task, server: int) -> Iterator[bytes | Done]:
+def _answer(task: Task, server: int) -> Done:
     read = sum(len(str(source.bundle)) for source in task.sources if isinstance(source, Inline))
 
     def progress(n_bytes: int) -> None:
@@ -125,40 +103,10 @@ def _answers(task: Task, server: int) -> Iterator[bytes | Done]:
             os.killpg(0, signal.SIGKILL)
 
     try:
-        keys = csoai_min.load_keys(*task.did_json)  # Read for each task, so that a revocation needs no restart.
-    except csoai_min.InputError as error:
-        yield Done({}, f"did_json is unusable: {error}", retired=False)
-        return
-    results = csoai_min.link_corrections(_verify(task, keys, progress))
-
-    states: Counter[str] = Counter()
-    rows = chain.from_iterable(map(csoai_min.Result.rows, results))
-    comma = b""
-    while some := list(islice(rows, _ROWS_AT_ONCE)):
-        states.update(filter(None, map(itemgetter("state"), some)))
-        text = comma + _json(some)[1:-1]
-        yield from (text[start : start + PIECE_BYTES] for start in range(0, len(text), PIECE_BYTES))
-        comma = b","
-    verifications: Counter[str] = Counter(result.verification for result in results)
-    yield Done({"state_counts": states, "verification_counts": verifications}, None, retired=read > _RETIRE_BYTES)
-
-
-def _json(rows: list[dict[str, Any]]) -> bytes:
-    try:
-        return orjson.dumps(rows)
-    except orjson.JSONEncodeError:  # It takes no integer past 64 bits, and no file name that is not UTF-8.
-        return json.dumps(rows, separators=(",", ":")).encode()
-
-
-def _verify(task: Task, keys: csoai_min.Keys, progress: Callable[[int], None]) -> Iterator[csoai_min.Result]:
-    allow = Roots(task.roots).allows
-    for source in task.sources:
-        if isinstance(source, Inline):
-            yield csoai_min.verify_bundle(source.bundle, keys)._replace(bundle=source.name)
-        else:
-            yield from csoai_min.verify_each(
-                source, keys, workers=task.processes, keep_events=False, progress=progress, allow=allow
-            )
+        summary = perform(task, progress, lambda piece: _send(piece, sys.stdout.buffer))
+    except InputError as error:
+        return Done({}, str(error), retired=False)
+    return Done(summary, None, retired=read > _RETIRE_BYTES)
 
 
 def _send(message: Task | Done | bytes, stream: IO[bytes]) -> None:
