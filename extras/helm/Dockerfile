@@ -3,7 +3,11 @@ ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
 COPY . /src
-RUN python -m venv /opt/csoai && /opt/csoai/bin/pip install --no-cache-dir "/src[llamastack]"
+# Every package, the build tool included, has the version that the tests ran with.
+ENV PIP_CONSTRAINT=/src/tests/pins/frameworks.txt PIP_NO_CACHE_DIR=1
+RUN python -m venv /opt/build && /opt/build/bin/pip install hatchling
+RUN /opt/build/bin/pip wheel --no-build-isolation --no-deps --wheel-dir /opt/wheel /src
+RUN python -m venv /opt/csoai && /opt/csoai/bin/pip install --only-binary :all: "$(ls /opt/wheel/*.whl)[llamastack]"
 
 FROM ${BASE}
 COPY --from=build /opt/csoai /opt/csoai

@@ -19,6 +19,7 @@ bundles:
 # Benchmarks registered at start, by id. Paths are relative to the evidence volume. For example:
 #   nightly:
 #     bundles: [nightly]
+#     max_age: 36h # and the other expectations: fail_on, subject, require and signer
 benchmarks: {}
 
 # More than one needs PostgreSQL.
@@ -46,6 +47,7 @@ jobs:
   processesPerJob: 2
   timeoutSeconds: 3600
   ttlSeconds: 604800
+  maxRequestBytes: 8388608
 
 auth:
   enabled: false
@@ -57,7 +59,7 @@ auth:
 listenAddress: 0.0.0.0 # "::" in an IPv6 cluster.
 
 service:
-  type: ClusterIP
+  type: ClusterIP # Any other type needs auth.enabled.
   port: 8321
   annotations: {}
 
@@ -66,7 +68,7 @@ networkPolicy:
   alsoFrom: [] # and these NetworkPolicy peers.
 
 ingress:
-  enabled: false
+  enabled: false # Needs auth.enabled, a host and a tlsSecret.
   className: ""
   host: ""
   tlsSecret: ""
@@ -86,7 +88,18 @@ podSecurityContext:
   fsGroup: 10001
 
 extraEnv: [] # For the ${env.NAME} in an auth provider's settings.
+extraVolumes: []
+extraVolumeMounts: [] # Jobs read evidence only under /bundles.
+
+fullnameOverride: "" # The name of the Service and the other objects. By default, RELEASE-csoai.
+serviceAccount: # By default, the namespace's own. No token is mounted, since the server needs none.
+  create: false
+  name: ""
+  annotations: {}
+podLabels: {}
 podAnnotations: {}
+priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+topologySpreadConstraints: []

@@ -20,6 +20,9 @@ providers:
         processes_per_job: {{ int64 .Values.jobs.processesPerJob }}
         job_timeout_seconds: {{ int64 .Values.jobs.timeoutSeconds }}
         job_ttl_seconds: {{ int64 .Values.jobs.ttlSeconds }}
+        {{- with .Values.jobs.maxRequestBytes }}
+        max_request_bytes: {{ int64 . }}
+        {{- end }}
 storage:
   backends:
     kv_default:

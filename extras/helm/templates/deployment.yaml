@@ -20,6 +20,9 @@ spec:
   template:
     metadata:
       labels: {{- include "csoai.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       annotations:
         checksum/config: {{ include "csoai.run" . | sha256sum | quote }}
         checksum/keys: {{ list .Values.didJson .Values.extraDidJson | toJson | sha256sum | quote }}
@@ -27,6 +30,12 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
+      {{- with include "csoai.serviceAccount" . }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
@@ -73,15 +82,16 @@ spec:
           ports:
             - name: http
               containerPort: 8321
+          # /v1/health fails while the database is down. A restart would not help, so only readiness asks it.
           startupProbe:
-            httpGet: {path: /v1/health, port: http}
+            httpGet: {path: /v1/version, port: http}
             periodSeconds: 2
             failureThreshold: 90
           readinessProbe:
             httpGet: {path: /v1/health, port: http}
             timeoutSeconds: 3
           livenessProbe:
-            httpGet: {path: /v1/health, port: http}
+            httpGet: {path: /v1/version, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
           lifecycle:
@@ -106,6 +116,9 @@ spec:
             {{- end }}
             {{- if .Values.auth.enabled }}
             - {name: cluster-ca, mountPath: /etc/cluster-ca, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: config
@@ -134,7 +147,10 @@ spec:
         - name: cluster-ca
           configMap: {name: kube-root-ca.crt}
         {{- end }}
-      {{- range $key := list "nodeSelector" "tolerations" "affinity" }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- range $key := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -12,11 +12,9 @@ spec:
   {{- with .className }}
   ingressClassName: {{ quote . }}
   {{- end }}
-  {{- if .tlsSecret }}
   tls:
     - hosts: [{{ quote .host }}]
       secretName: {{ quote .tlsSecret }}
-  {{- end }}
   rules:
     - host: {{ required "ingress.host is required" .host | quote }}
       http:
