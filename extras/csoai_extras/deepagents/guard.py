@@ -1,104 +1,132 @@
-"""Put a call to the gates in scope, then run it or tell the model why not."""
+"""Run a call between the two halves of its passage, and tell the model if it was refused."""
 
-import hashlib
-import itertools
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from langchain_core.messages import ToolMessage
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.types import Command
 
-from csoai_extras.governance.gate import Call, Gate
-from csoai_extras.governance.ruling import Ruling
+from csoai_extras.gate import GovernanceDenied
+from csoai_extras.governance.ruling import Status
 
 from .attempt import Attempt
-from .review import Interrupts, may_review
-from .scope import BY_TASK, IN_FORCE, Scope, task_of
+from .passage import Passage, Place
+from .scope import IN_FORCE, Scope
 
 T = TypeVar("T")
 
-# The asserter and the sealer are the operator's own code. A tool that they use is not the agent's conduct.
-_OUTSIDE = Scope(()), None
+PASSAGE: contextvars.ContextVar[Passage | None] = contextvars.ContextVar("csoai_passage", default=None)
 
 
-class GovernanceDenied(Exception):
-    """Governance refused a call that code made itself, so there was no model to answer."""
-
-    def __init__(self, decision: Ruling, tool: str) -> None:
-        super().__init__(decision, tool)
-        self.decision, self.tool = decision, tool
-
-    def __str__(self) -> str:
-        lines = [f'Governance refused "{self.tool}", and it did not run: {self.decision.reason}']
-        lines.append(f"Clauses: {', '.join(self.decision.governing_clause_refs)}")
-        if self.decision.required_conditions:
-            lines += ["Conditions:", *(f"- {condition}" for condition in self.decision.required_conditions)]
-        return "\n".join(lines)
-
-
-def guard(scope: Scope, attempt: Attempt, proceed: Callable[[], T]) -> T | ToolMessage:
+def guard(scope: Scope, attempt: Attempt, place: Place, proceed: Callable[[], T]) -> T | ToolMessage:
     """Call `proceed` only if every gate allows the attempt."""
-    calls = _calls(scope, attempt)
-    token = IN_FORCE.set(_OUTSIDE)
+    passage = Passage(scope, attempt, place, PASSAGE.get())
     try:
-        for gate, call in calls:
-            if not (ruling := gate.check(call)):
-                raise GovernanceDenied(ruling, attempt.name)
-        IN_FORCE.set((scope, attempt))
-        return proceed()
-    except GovernanceDenied as denial:
-        return _tell_model(attempt, denial)
-    finally:
-        IN_FORCE.reset(token)
+        off_loop(passage.clear)
+        with in_force(passage.scope, passage):
+            value = proceed()
+    except BaseException as error:
+        off_loop(passage.finish, *ending(error))
+        return _after_error(passage, error)
+    off_loop(passage.finish, *_ending_of_result(passage, value))
+    return _after_result(passage, value)
 
 
-async def aguard(scope: Scope, attempt: Attempt, proceed: Callable[[], Awaitable[T]]) -> T | ToolMessage:
+async def aguard(scope: Scope, attempt: Attempt, place: Place, proceed: Callable[[], Awaitable[T]]) -> T | ToolMessage:
     """Await `proceed` only if every gate allows the attempt."""
-    calls = _calls(scope, attempt)
-    token = IN_FORCE.set(_OUTSIDE)
+    passage = Passage(scope, attempt, place, PASSAGE.get())
     try:
-        for gate, call in calls:
-            if not (ruling := await gate.acheck(call)):
-                raise GovernanceDenied(ruling, attempt.name)
-        IN_FORCE.set((scope, attempt))
-        return await proceed()
-    except GovernanceDenied as denial:
-        return _tell_model(attempt, denial)
+        await passage.aclear()
+        with in_force(passage.scope, passage):
+            value = await proceed()
+    except BaseException as error:
+        await passage.afinish(*ending(error))
+        return _after_error(passage, error)
+    await passage.afinish(*_ending_of_result(passage, value))
+    return _after_result(passage, value)
+
+
+@contextmanager
+def in_force(scope: Scope, passage: Passage | None = None) -> Iterator[None]:
+    tokens = IN_FORCE.set(scope), PASSAGE.set(passage)
+    try:
+        yield
     finally:
-        IN_FORCE.reset(token)
+        IN_FORCE.reset(tokens[0])
+        PASSAGE.reset(tokens[1])
 
 
-def _calls(scope: Scope, attempt: Attempt) -> list[tuple[Gate, Call]]:
-    """What to ask of each gate: nothing, if they have cleared this very call further out."""
-    cleared_in, cleared = IN_FORCE.get()
-    if cleared_in is scope and cleared is not None and not cleared.final:
-        attempt.call_ids = cleared.call_ids
-        if cleared.covers(attempt):
-            return []
-    if not scope.gates:
-        return []
-    if task := task_of(attempt.config):
-        BY_TASK[task] = scope
-    calls = []
-    for depth, gate in enumerate(scope.gates):
-        reviewed = bool(task) and may_review(attempt.config, asking=gate.escalate)
-        call_id = _call_id(scope, f"{task} {depth}", attempt) if task and (gate.seals or reviewed) else ""
-        attempt.call_ids += (call_id,)
-        reviewer = Interrupts(attempt, call_id, scope.answered) if reviewed else None
-        call = Call(attempt.name, attempt.args, call_id, attempt.tool_call_id, attempt.parse, attempt.unseen, reviewer)
-        calls.append((gate, call))
-    return calls
+def ending(error: BaseException) -> tuple[Status, object]:
+    """What an exception from a tool means. LangGraph also uses exceptions to pause, and to hand over to a parent."""
+    if isinstance(error, GraphInterrupt):
+        return "paused", error
+    if isinstance(error, ParentCommand):
+        return "returned", error.args[0]
+    return "raised" if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp) else "cancelled", error
 
 
-def _call_id(scope: Scope, place: str, attempt: Attempt) -> str:
-    """An id that comes out the same when a task is resumed. A task's name is random, so it hides the arguments."""
-    digest = hashlib.sha256(place.encode() + b"\0" + attempt.fingerprint).hexdigest()[:32]
-    return f"{digest}{next(scope.repeats.setdefault(digest, itertools.count()))}"
+def _ending_of_result(passage: Passage, value: object) -> tuple[Status, object]:
+    return "raised" if passage.failed or _is_error_message(value) else "returned", value
 
 
-def _tell_model(attempt: Attempt, denial: GovernanceDenied) -> ToolMessage:
-    if attempt.tool_call_id is None:
-        raise denial
-    text = str(denial)
-    if denial.tool != attempt.name:
+def _is_error_message(value: object) -> bool:
+    if isinstance(value, Command) and isinstance(value.update, dict):
+        # A command may carry earlier messages too, and the tool's own comes last.
+        messages = value.update.get("messages")
+        return isinstance(messages, list) and _is_error_message(messages[-1:])
+    if isinstance(value, list):
+        return any(isinstance(item, ToolMessage | Command) and _is_error_message(item) for item in value)
+    return isinstance(value, ToolMessage) and value.status == "error"
+
+
+def _after_result(passage: Passage, value: T) -> T:
+    """A script or a tool may have caught the pause for a question. The human is asked all the same."""
+    if passage.questions is not None and passage.questions.pause is not None:
+        raise passage.questions.pause
+    return value
+
+
+def _after_error(passage: Passage, error: BaseException) -> ToolMessage:
+    attempt = passage.attempt
+    if isinstance(error, Exception):
+        _after_result(passage, None)
+    if not isinstance(error, GovernanceDenied) or attempt.tool_call_id is None:
+        raise error
+    text = str(error)
+    if passage.passed and (passage.starts or error.tool != attempt.name):
         text = f'"{attempt.name}" stopped part of the way through. {text}'
     return ToolMessage(text, tool_call_id=attempt.tool_call_id, name=attempt.name, status="error")
+
+
+def off_loop(function: Callable[..., None], *arguments: Any) -> None:
+    """Call a function that may block, and wait for it.
+
+    Async code sometimes calls a tool's sync `invoke`. On the event loop's thread, `langgraph dev` makes the sealer's
+    writes fail, and any wait for a lock. So they get a thread of their own, and this one waits on a queue.
+    """
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        errors: SimpleQueue[BaseException | None] = SimpleQueue()
+
+        def work() -> None:
+            try:
+                function(*arguments)
+            except BaseException as error:
+                errors.put(error)
+            else:
+                errors.put(None)
+
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), name="csoai-gate").start()
+        if (error := errors.get()) is not None:
+            raise error
+        return
+    function(*arguments)

@@ -1,19 +1,20 @@
 """Follow a governed run into the places that middleware does not reach.
 
 A middleware sees only its own agent's calls, and sees them before other middleware has had its say. Subagents do not
-inherit it, and the hooks of other middleware may run tools, or whole agents, of their own. So the first `build` wraps
-the methods that `install` lists. Outside a governed run, they change nothing.
+inherit it, and the hooks of other middleware may run tools, or whole agents, of their own. So we wrap what `METHODS`
+and `FUNCTIONS` list. Outside a governed run, the wrappers change nothing.
 
 A callback handler is not enough. It is not shown the tool, and so not its schema; remote graphs never call it; and a
 middleware can install one only while its own hook runs.
 """
 
-import threading
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing
-from functools import wraps
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, closing, suppress
+from functools import partial
 from typing import Any
 
+import langchain.agents.factory
+import langchain_core.tools.base
 from langchain.agents.middleware import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
@@ -23,87 +24,74 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from .attempt import Attempt
-from .guard import GovernanceDenied, aguard, guard
-from .scope import IN_FORCE, Scope, current_scope, scope_of_graph
-from .unseen import provider_settings, refusals, without_provider_tools
-
-Method = Callable[..., Any]
+from .attempt import Attempt, config_of
+from .guard import PASSAGE, aguard, ending, guard, in_force, off_loop
+from .hooks import Hook, Method
+from .offers import aoffer, offer
+from .passage import Passage, Place
+from .scope import Graph, Scope, governing, is_unaddressed, scope_of_graph
+from .unseen import without_provider_settings, without_provider_tools
 
 _END = object()
-_lock = threading.Lock()
-_installed = False
-
-
-def install() -> None:
-    """Wrap the methods, once. If one is missing, this raises before any is touched, and no agent is built."""
-    global _installed
-    with _lock:
-        if not _installed:
-            wrapped = [(owner, name, wrap(getattr(owner, name))) for owner, name, wrap in WRAPPED]
-            for owner, name, method in wrapped:
-                setattr(owner, name, wraps(getattr(owner, name))(method))
-            _installed = True
 
 
 # A graph: its scope is in force whenever it takes a step, and never while the caller holds a chunk.
 
 
-def _graph(stream: Method, scoped: Method) -> Method:
-    def wrapper(self: Any, input: Any, config: RunnableConfig | None = None, *args: Any, **kwargs: Any) -> Any:
+def _graph(stream: Method) -> Method:
+    def wrapper(self: Graph, input: Any, config: RunnableConfig | None = None, *args: Any, **kwargs: Any) -> Any:
         scope, chunks = scope_of_graph(self, input, config), stream(self, input, config, *args, **kwargs)
-        return chunks if scope is None else scoped(scope, chunks)
+        if scope is not None and scope.gates and is_unaddressed(input):
+            with suppress(ValueError):  # It has no checkpointer, which LangGraph will report.
+                scope.shown = [each.id for each in self.get_state(config or {}).interrupts]
+        return chunks if scope is None else _steps(scope, chunks)
 
     return wrapper
 
 
-def _steps(scope: Scope, chunks: Generator[Any, None, None]) -> Generator[Any, None, None]:
-    try:
+def _agraph(stream: Method) -> Method:
+    def wrapper(self: Graph, input: Any, config: RunnableConfig | None = None, *args: Any, **kwargs: Any) -> Any:
+        scope, chunks = scope_of_graph(self, input, config), stream(self, input, config, *args, **kwargs)
+        if scope is None:
+            return chunks
+        resumed = partial(self.aget_state, config or {}) if scope.gates and is_unaddressed(input) else None
+        return _asteps(scope, chunks, resumed)
+
+    return wrapper
+
+
+def _steps(scope: Scope, chunks: Any) -> Iterator[Any]:
+    with closing(chunks):
         while True:
-            token = IN_FORCE.set((scope, None))
-            try:
+            with in_force(scope):
                 chunk = next(chunks, _END)
-            finally:
-                IN_FORCE.reset(token)
             if chunk is _END:
                 return
             yield chunk
-    finally:
-        chunks.close()
 
 
-async def _asteps(scope: Scope, chunks: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+async def _asteps(scope: Scope, chunks: Any, get_state: Method | None) -> AsyncIterator[Any]:
     async with aclosing(chunks):
+        if get_state is not None:
+            with suppress(ValueError):
+                scope.shown = [each.id for each in (await get_state()).interrupts]
         while True:
-            token = IN_FORCE.set((scope, None))
-            try:
+            with in_force(scope):
                 chunk = await anext(chunks, _END)
-            finally:
-                IN_FORCE.reset(token)
             if chunk is _END:
                 return
             yield chunk
 
 
 # A tool node, after all middleware. This also catches a tool whose class replaces `invoke` or `run`.
+# `guarded` is `guard` or `aguard`.
 
 
-def _node(execute: Method) -> Method:
+def _node(guarded: Method, execute: Method) -> Method:
     def wrapper(self: ToolNode, request: Any, *args: Any, **kwargs: Any) -> Any:
-        scope = current_scope(getattr(request.runtime, "config", None))
-        if scope is None:
-            return execute(self, request, *args, **kwargs)
-        return guard(scope, Attempt.of(request, final=True), lambda: execute(self, request, *args, **kwargs))
-
-    return wrapper
-
-
-def _anode(execute: Method) -> Method:
-    async def wrapper(self: ToolNode, request: Any, *args: Any, **kwargs: Any) -> Any:
-        scope = current_scope(getattr(request.runtime, "config", None))
-        if scope is None:
-            return await execute(self, request, *args, **kwargs)
-        return await aguard(scope, Attempt.of(request, final=True), lambda: execute(self, request, *args, **kwargs))
+        proceed = partial(execute, self, request, *args, **kwargs)
+        scope = governing(config_of(request))
+        return proceed() if scope is None else guarded(scope, Attempt.of(request), Place.NODE, proceed)
 
     return wrapper
 
@@ -111,42 +99,28 @@ def _anode(execute: Method) -> Method:
 # A tool, whoever calls it.
 
 
-def _direct_call(tool: BaseTool, given: Any, kwargs: dict[str, Any]) -> tuple[Scope | None, Attempt | None]:
-    """The scope, and the call to judge. There is no call if a tool node has just cleared it."""
-    scope, cleared = current_scope(kwargs.get("config")), IN_FORCE.get()[1]
-    if scope is None or (cleared is not None and cleared.final and cleared.tool is tool):
-        return scope, None
-    return scope, Attempt.direct(tool, given, kwargs.get("tool_call_id"), kwargs.get("config"))
-
-
-def _tool(run: Method) -> Method:
+def _tool(guarded: Method, run: Method) -> Method:
     def wrapper(self: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        scope, attempt = _direct_call(self, tool_input, kwargs)
-
-        def proceed() -> Any:
-            token = IN_FORCE.set((scope, None))  # The clearance is spent: what the tool calls is judged in its turn.
-            try:
-                return run(self, tool_input, *args, **kwargs)
-            finally:
-                IN_FORCE.reset(token)
-
-        return proceed() if scope is None or attempt is None else guard(scope, attempt, proceed)
+        proceed = partial(run, self, tool_input, *args, **kwargs)
+        if (scope := governing(kwargs.get("config"))) is None:
+            return proceed()
+        outer = PASSAGE.get()
+        if outer is not None and outer.place == Place.NODE and outer.cleared and outer.attempt.tool is self:
+            attempt = outer.attempt  # The node has since added the arguments that LangGraph injects.
+        else:
+            attempt = Attempt.direct(self, tool_input, kwargs.get("tool_call_id"), kwargs.get("config"))
+        return guarded(scope, attempt, Place.TOOL, proceed)
 
     return wrapper
 
 
-def _atool(run: Method) -> Method:
-    async def wrapper(self: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        scope, attempt = _direct_call(self, tool_input, kwargs)
+def _tool_output(format_output: Method) -> Method:
+    """With `handle_tool_error`, and no tool call to answer, a failure comes back as text like any other."""
 
-        async def proceed() -> Any:
-            token = IN_FORCE.set((scope, None))
-            try:
-                return await run(self, tool_input, *args, **kwargs)
-            finally:
-                IN_FORCE.reset(token)
-
-        return await (proceed() if scope is None or attempt is None else aguard(scope, attempt, proceed))
+    def wrapper(content: Any, artifact: Any, tool_call_id: str | None, name: str, status: str) -> Any:
+        if status == "error" and governing() and (passage := PASSAGE.get()) is not None:
+            passage.failed = True
+        return format_output(content, artifact, tool_call_id, name, status)
 
     return wrapper
 
@@ -156,86 +130,105 @@ def _atool(run: Method) -> Method:
 
 def _remote_call(graph: RemoteGraph, config: RunnableConfig | None) -> Attempt:
     name = (graph.config or {}).get("run_name") or graph.get_name()
-    return Attempt(name, {}, None, None, var_child_runnable_config.get() or config, unseen=True, final=True)
+    return Attempt(name, {}, None, None, var_child_runnable_config.get() or config, unseen=True)
 
 
-def _remote(start: Method) -> Method:
+def _remote(guarded: Method, start: Method) -> Method:
     def wrapper(self: RemoteGraph, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        if (scope := current_scope(config)) is None:
-            return start(self, input, config, **kwargs)
-        return guard(scope, _remote_call(self, config), lambda: start(self, input, config, **kwargs))
+        proceed, scope = partial(start, self, input, config, **kwargs), governing(config)
+        return proceed() if scope is None else guarded(scope, _remote_call(self, config), Place.TOOL, proceed)
 
     return wrapper
 
 
-def _aremote(start: Method) -> Method:
-    async def wrapper(self: RemoteGraph, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        if (scope := current_scope(config)) is None:
-            return await start(self, input, config, **kwargs)
-        return await aguard(scope, _remote_call(self, config), lambda: start(self, input, config, **kwargs))
+def _remote_stream(stream: Method) -> Method:
+    def wrapper(self: RemoteGraph, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if (scope := governing(config)) is None:
+            return (yield from stream(self, input, config, **kwargs))
+        passage = Passage(scope, _remote_call(self, config), Place.TOOL)
+        try:
+            off_loop(passage.clear)
+            yield from stream(self, input, config, **kwargs)
+        except BaseException as error:
+            off_loop(passage.finish, *ending(error))
+            raise
+        off_loop(passage.finish, "returned", None)
 
     return wrapper
 
 
 def _aremote_stream(stream: Method) -> Method:
-    @_aremote
-    async def start(*args: Any, **kwargs: Any) -> Any:
-        return stream(*args, **kwargs)
+    async def governed(passage: Passage, start: Method) -> AsyncIterator[Any]:
+        try:
+            await passage.aclear()
+            async with aclosing(start()) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except BaseException as error:
+            await passage.afinish(*ending(error))
+            raise
+        await passage.afinish("returned", None)
 
-    async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        async with aclosing(await start(*args, **kwargs)) as chunks:
-            async for chunk in chunks:
-                yield chunk
+    def wrapper(self: RemoteGraph, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        start, scope = partial(stream, self, input, config, **kwargs), governing(config)
+        return start() if scope is None else governed(Passage(scope, _remote_call(self, config), Place.TOOL), start)
 
     return wrapper
 
 
-# A request to a model: as an agent or its middleware makes it, since some models keep the tools that they are bound
-# to out of sight, and again as it leaves for the provider, since not every request comes from an agent.
+# A request to a model. A provider's tools are taken out as an agent or its middleware makes the request, since some
+# models keep the tools that they are bound to out of sight, and again as it leaves for the provider, since not every
+# request comes from an agent.
 
 
 def _request(init: Method) -> Method:
     def wrapper(self: ModelRequest[Any], **members: Any) -> None:
         init(self, **members)
-        if (scope := current_scope()) is not None and dict in map(type, self.tools):
+        if (scope := governing()) is not None and dict in map(type, self.tools):
             object.__setattr__(self, "tools", without_provider_tools(self.tools, scope.gates))
 
     return wrapper
 
 
-def _screened(model: BaseChatModel, settings: dict[str, Any]) -> dict[str, Any]:
-    if (scope := current_scope()) is None:
-        return settings
-    for name, ruling in refusals(provider_settings(model, settings), scope.gates):
-        raise GovernanceDenied(ruling, name)  # These cannot be taken out of one request.
-    if not (tools := settings.get("tools")):
-        return settings
-    if kept := without_provider_tools(tools, scope.gates):
-        return settings if len(kept) == len(tools) else {**settings, "tools": kept}
-    return {key: value for key, value in settings.items() if key not in ("tools", "tool_choice")}
-
-
 def _model(send: Method) -> Method:
     def wrapper(self: BaseChatModel, *args: Any, **kwargs: Any) -> Any:
-        return send(self, *args, **_screened(self, kwargs))
+        if (scope := governing()) is not None:
+            kwargs = without_provider_settings(self, kwargs, scope.gates)
+        return send(self, *args, **kwargs)
 
     return wrapper
 
 
-WRAPPED: list[tuple[type, str, Callable[[Method], Method]]] = [
-    (Pregel, "stream", lambda stream: _graph(stream, _steps)),
-    (Pregel, "astream", lambda stream: _graph(stream, _asteps)),
-    (ToolNode, "_execute_tool_sync", _node),
-    (ToolNode, "_execute_tool_async", _anode),
-    (BaseTool, "run", _tool),
-    (BaseTool, "arun", _atool),
-    (RemoteGraph, "stream", _remote),
-    (RemoteGraph, "stream_events", _remote),
-    (RemoteGraph, "astream", _aremote_stream),
-    (RemoteGraph, "astream_events", _aremote),
-    (ModelRequest, "__init__", _request),
+# The tools that the policy cannot allow are left out after all middleware, since some looks for its tools by name.
+
+
+def _model_middleware(last: Method, chain: Method) -> Method:
+    def wrapper(handlers: Sequence[Method]) -> Any:
+        return chain([*handlers, last])
+
+    return wrapper
+
+
+METHODS = [
+    Hook(Pregel, "stream", _graph),
+    Hook(Pregel, "astream", _agraph),
+    Hook(ToolNode, "_execute_tool_sync", partial(_node, guard)),
+    Hook(ToolNode, "_execute_tool_async", partial(_node, aguard)),
+    Hook(BaseTool, "run", partial(_tool, guard)),
+    Hook(BaseTool, "arun", partial(_tool, aguard)),
+    Hook(RemoteGraph, "stream", _remote_stream),
+    Hook(RemoteGraph, "astream", _aremote_stream),
+    Hook(RemoteGraph, "stream_events", partial(_remote, guard)),
+    Hook(RemoteGraph, "astream_events", partial(_remote, aguard)),
+    Hook(ModelRequest, "__init__", _request),
     *(
-        (BaseChatModel, name, _model)
+        Hook(BaseChatModel, name, _model)
         for name in ("generate", "agenerate", "stream", "astream", "stream_events", "astream_events")
     ),
+]
+
+FUNCTIONS = [
+    Hook(langchain_core.tools.base, "_format_output", _tool_output),
+    Hook(langchain.agents.factory, "_chain_model_call_handlers", partial(_model_middleware, offer)),
+    Hook(langchain.agents.factory, "_chain_async_model_call_handlers", partial(_model_middleware, aoffer)),
 ]

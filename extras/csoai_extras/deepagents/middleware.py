@@ -8,16 +8,20 @@ from langchain.agents.middleware.types import TracePolicy, omit_payload
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from csoai_extras.governance.gate import Args, Asserter, DidJson, Gate, Sealer
-from csoai_extras.governance.refresh import BundleSource
+from csoai_extras.gate import Args, Asserter, BundleSource, DidJson, Gate, Sealer
 from csoai_extras.governance.ruling import Ruling
+from csoai_min import StrPath
 
-from . import intercept
-from .attempt import Attempt
+from . import canary, hooks, intercept
+from .attempt import Attempt, config_of
 from .guard import aguard, guard
-from .scope import Scope, current_scope, state_schema_for
+from .passage import Place
+from .scope import IN_FORCE, Scope, state_schema_for, with_gate
 
 ToolResult = ToolMessage | Command[Any]
+
+# Two of these act when an agent is compiled, and a subagent is often compiled before its parent's gate is built.
+hooks.install(intercept.FUNCTIONS)
 
 
 class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -26,25 +30,31 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
     trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(self, gate: Gate) -> None:
-        intercept.install()
+        hooks.install(intercept.METHODS)
+        canary.prove()
         self.gate = gate
         self.state_schema = state_schema_for(gate)
 
     def decide(self, tool_name: str, args: Args) -> Ruling:
-        """What the governance and the asserter say of a call. This asks no human and seals nothing."""
+        """What the governance and the asserter say of a call. This asks no human, and spends and records nothing."""
         return self.gate.decide(tool_name, args)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]) -> ToolResult:
-        return guard(self._scope(), Attempt.first(request), lambda: handler(request))
+        return guard(self._scope(request), Attempt.first(request), Place.MIDDLEWARE, lambda: handler(request))
 
     def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
     ) -> Coroutine[Any, Any, ToolResult]:
         # Not `async def`: LangChain would add a task and two trips to a thread for tracing, even with tracing off.
-        return aguard(self._scope(), Attempt.first(request), lambda: handler(request))
+        return aguard(self._scope(request), Attempt.first(request), Place.MIDDLEWARE, lambda: handler(request))
 
-    def _scope(self) -> Scope:
-        return Scope.within(current_scope(), self.gate)
+    def _scope(self, request: ToolCallRequest) -> Scope:
+        """The graph's scope. There is none if other code has put this hook in a tool node of its own."""
+        scope = IN_FORCE.get()
+        if scope is not None and self.gate in scope.gates:
+            return scope
+        hooks.repair()
+        return with_gate(scope, self.gate, [config_of(request) or {}])
 
 
 def build(
@@ -58,8 +68,10 @@ def build(
     ungoverned_tools: Iterable[str] = frozenset(),
     escalate: bool = False,
     refresh_seconds: float = 60.0,
+    state: StrPath | None = None,
+    accept_prose: bool = False,
 ) -> GovernanceMiddleware:
-    """Make the middleware to pass in `middleware=[...]`. The arguments are those of `governance.gate.Gate`."""
+    """Make the middleware to pass in `middleware=[...]`. The arguments are those of `csoai_extras.gate.Gate`."""
     gate = Gate(
         environment=environment,
         bundle_source=bundle_source,
@@ -70,5 +82,7 @@ def build(
         ungoverned_tools=ungoverned_tools,
         escalate=escalate,
         refresh_seconds=refresh_seconds,
+        state=state,
+        accept_prose=accept_prose,
     )
     return GovernanceMiddleware(gate)

@@ -1,115 +1,68 @@
-"""Ask a human through LangGraph's `interrupt`, and match each answer to the call that it was given for.
+"""Put the gate's questions about one call to a human, in the shape that LangChain's approval clients know."""
 
-LangGraph resumes a task from its start, and hands answers to `interrupt` by position. By then the governance may have
-changed, so that we would not ask again, and a rejection would be lost. Or we would ask for the first time, and take an
-answer that was meant for another question. So each question is first written into the task's own list of answers, where
-it is checkpointed with them, and its answer is the entry after it.
-
-`langgraph.func.task` could pin a verdict too, but under `invoke` it waits on the pool that runs the tool calls, and a
-handful of parallel calls deadlock.
-"""
-
-import dataclasses
-import threading
-from typing import Annotated, Any, Literal, NotRequired
+from collections.abc import Collection
+from uuid import uuid4
 
 from langchain.agents.middleware.human_in_the_loop import HITLRequest
-from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.types import interrupt
-from pydantic import Field, ValidationError
-from typing_extensions import TypedDict
 
-from csoai_extras.governance.gate import Answer, Args
-from csoai_extras.governance.ruling import Ruling
+from csoai_extras.gate import Answer, Args, Question, Reviewer, call_digest
 
 from .attempt import Attempt
+from .questions import Entry, Questions
 
-SCRATCHPAD, SEND, CHECKPOINTER, RESUME = "__pregel_scratchpad", "__pregel_send", "__pregel_checkpointer", "__resume__"
-
-_QUESTION = "csoai_question"  # Its value is the version of this stored entry.
-_VERSION = 1
-_lock = threading.Lock()  # A hand-built tool node runs several calls in one task, on several threads.
+_AGAIN = "This call was approved before, and has started once. If you approve, it starts again."
+_POSTPONED = "Your answer is kept. Approve to try again, or reject to give the call up."
 
 
-class ReviewDecision(TypedDict):
-    type: Literal["approve", "reject"]
-    message: NotRequired[str | None]
-    approver: NotRequired[str | None]
+class Interrupts(Reviewer):
+    """`related` has the ids of this call at every gate, before middleware changed it, and of the tools that made it."""
 
-
-class ReviewResponse(TypedDict):
-    decisions: Annotated[list[ReviewDecision], Field(min_length=1, max_length=1)]
-
-
-def may_review(config: RunnableConfig | None, *, asking: bool) -> bool:
-    """Whether this is a graph task that can be resumed, and we may ask or may have asked before."""
-    task = (config or {}).get("configurable", {})
-    return bool(task.get(CHECKPOINTER) and SCRATCHPAD in task and (asking or task[SCRATCHPAD].resume))
-
-
-class Interrupts:
-    """The questions about one call."""
-
-    def __init__(self, attempt: Attempt, call_id: str, answered: bool) -> None:
-        self._attempt, self._call_id, self._answered = attempt, call_id, answered
-        self._config: RunnableConfig = attempt.config or {}
-        self._pad = self._config["configurable"][SCRATCHPAD]
-        self._entries: list[Any] = self._pad.resume
+    def __init__(self, questions: Questions, attempt: Attempt, call_id: str, related: Collection[str]) -> None:
+        self._questions, self._attempt, self._call_id, self._related = questions, attempt, call_id, related
 
     def answers(self) -> list[Answer]:
-        with _lock:
-            asked = [at for at in self._questions() if self._entries[at]["call_id"] == self._call_id]
-            for _ in range(2 * len(asked)):
-                self._pad.interrupt_counter()  # Step over our entries, so that the tool's own questions find theirs.
-            return [self._answer(at) for at in asked]
+        answers = []
+        for entry, decision in self._questions.answered():
+            approved = decision["type"] == "approve"
+            if entry["call_id"] == self._call_id and (not approved or self._is_usable(entry)):
+                # Format 1 has no digest. Its call id was made from the same arguments.
+                digest = entry["digest"] or call_digest(self._attempt.name, self._attempt.args)
+                said = decision.get("approver"), decision.get("message")
+                answers.append(Answer(approved, entry["id"], digest, tuple(entry["conditions"]), *said))
+        return answers
 
-    def ask(self, ruling: Ruling, args: Args) -> Answer | None:
-        conditions = "\n".join(f"- {condition}" for condition in ruling.required_conditions)
-        description = f'Governance grants "{ruling.capability}" only on these conditions:\n{conditions}'
+    def _is_usable(self, approval: Entry) -> bool:
+        """The tool's schema may have changed since, so that the same call would run with other values."""
+        if approval["postponed"] or approval["state"] == "spent":
+            return False
+        return all(self._attempt.will_receive(action["args"]) for action in approval["request"]["action_requests"])
+
+    def is_blocked(self) -> bool:
+        """Whether a pause would repeat another call of this task, which a human has approved only once."""
+        answered = [(entry, decision) for entry, decision in self._questions.answered() if not entry["postponed"]]
+        if any(entry["call_id"] == self._call_id for entry, _ in answered):
+            return False
+        return any(said["type"] == "approve" and entry["call_id"] not in self._related for entry, said in answered)
+
+    def ask(self, question: Question) -> None:
+        """The run pauses. The answer comes through `answers`, when the task starts again."""
+        again = any(answer.conditions == question.conditions for answer in self.answers())
+        description = f"{question.description}\n{_AGAIN}" if again else question.description
+        entry = self._entry(question.id, question.args, description)
+        self._questions.ask(entry | {"digest": question.call_digest, "conditions": list(question.conditions)})
+
+    def postpone(self, reason: str, *, only_to_keep_answers: bool = False) -> None:
+        try:
+            args = self._attempt.parse(self._attempt.args)
+        except ValueError:
+            return
+        entry = self._entry(uuid4().hex, args, f"The call cannot start yet: {reason}\n{_POSTPONED}")
+        self._questions.ask(entry | {"postponed": True}, only_to_keep_answers=only_to_keep_answers)
+
+    def _entry(self, question_id: str, args: Args, description: str) -> Entry:
         request: HITLRequest = {
             "action_requests": [{"name": self._attempt.name, "args": args, "description": description}],
             "review_configs": [{"action_name": self._attempt.name, "allowed_decisions": ["approve", "reject"]}],
         }
-        with _lock:
-            questions = self._questions()
-            if any(self._entries[at]["call_id"] not in self._attempt.call_ids for at in questions):
-                return None  # Pausing again would replay the other call, which would run twice on one approval.
-            # Drop answers that nothing has read yet. They belong to a later question, which will be put again.
-            del self._entries[max(self._pad.interrupt_counter(), questions[-1] + 2 if questions else 0) :]
-            self._entries.append(
-                {
-                    _QUESTION: _VERSION,
-                    "call_id": self._call_id,
-                    "conditions": list(ruling.required_conditions),
-                    "request": request,
-                }
-            )
-            return self._answer(len(self._entries) - 1, new=True)
-
-    def _questions(self) -> list[int]:
-        found = [at for at, entry in enumerate(self._entries) if isinstance(entry, dict) and _QUESTION in entry]
-        if any(self._entries[at][_QUESTION] != _VERSION for at in found):
-            raise ValueError("this thread was paused by a later release of csoai-min; resume it with that release")
-        return found
-
-    def _answer(self, at: int, *, new: bool = False) -> Answer:
-        """The answer to the question at this position. If there is none yet, the run pauses."""
-        question = self._entries[at]
-        pad = dataclasses.replace(self._pad, interrupt_counter=lambda: at + 1)
-        if new or not self._answered:
-            # An answer that names no question goes to whoever asks first, and LangGraph offers it again on later
-            # resumes. It is ours only if it started this run, and the question had been put by then.
-            pad = dataclasses.replace(pad, get_null_resume=lambda consume=False: None)
-        task = self._config["configurable"]
-        token = var_child_runnable_config.set({**self._config, "configurable": {**task, SCRATCHPAD: pad}})
-        try:
-            (decision,) = interrupt(question["request"], response_schema=ReviewResponse)["decisions"]
-        except ValidationError:
-            del self._entries[at + 1 :]  # If it were kept, no later answer could take its place.
-            raise
-        finally:
-            var_child_runnable_config.reset(token)
-            task[SEND]([(RESUME, list(self._entries))])
-        approved, conditions = decision["type"] == "approve", tuple(question["conditions"])
-        return Answer(approved, conditions, decision.get("approver"), decision.get("message"))
+        fixed = {"call_id": self._call_id, "id": question_id, "request": request}
+        return fixed | {"digest": None, "conditions": [], "postponed": False}
