@@ -1,0 +1,10 @@
+"""`csoai-min report`: verified evidence and trails, for people and for other tools.
+
+`reading` fills the one model in `model`, and each format has a module with `render(report)`, which yields bytes.
+"""
+
+from csoai_extras import require_extra
+
+with require_extra("report"):
+    import jinja2  # noqa: F401
+    import msgspec  # noqa: F401

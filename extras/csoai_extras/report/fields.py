@@ -1,0 +1,50 @@
+"""A row of a report as named values, for the formats that programs read."""
+
+from csoai_extras.report.model import Details, Entry
+from csoai_extras.report.text import cut, utc
+
+LONGEST = 30_000  # Characters in one value. A spreadsheet's cell holds 32,767.
+
+EVENT_FIELDS = (
+    *("kind", "state", "subject", "method", "time", "claim", "differences", "declared", "observed", "value", "limits"),
+    *("reason", "finding", "verification", "signer", "bundle", "event_id", "supersedes", "superseded_by"),
+)
+CHANGE_FIELDS = ("change", "earlier_state")
+CALL_FIELDS = (
+    *("tool", "decision", "result", "outcome", "status", "seconds", "error", "approver", "policy_version"),
+    *("policy_signer", "environment", "agent", "subagent", "run_id", "arguments"),
+)
+
+
+def fields_of(entry: Entry, details: Details) -> dict[str, str | float]:
+    """Those of the fields above that the row has."""
+    found: dict[str, str | float | None] = {
+        "kind": entry.kind,
+        "state": entry.state,
+        "subject": entry.subject,
+        "method": entry.method,
+        "time": None if entry.time is None else utc(entry.time),
+        "claim": details.claim,
+        "differences": details.differences,
+        "declared": details.side("declared"),
+        "observed": details.side("observed"),
+        "value": entry.value,
+        "limits": " ".join(details.limits),
+        "reason": entry.reason,
+        "finding": entry.fault,
+        "verification": entry.state if entry.fault else "VALID",
+        "signer": entry.source.signer,
+        "bundle": entry.source.path,
+        "event_id": entry.event_id,
+        "supersedes": details.corrects,
+        "superseded_by": entry.corrected_by,
+        "change": entry.change,
+        "earlier_state": entry.was,
+    }
+    if entry.call:
+        found |= {name: getattr(entry.call, name) for name in CALL_FIELDS}
+    return {
+        name: cut(value, LONGEST) if type(value) is str and len(value) > LONGEST else value
+        for name, value in found.items()
+        if value is not None and value != ""
+    }
