@@ -7,8 +7,8 @@ from csoai_extras.governance import Policy, ProposedAction
 from csoai_extras.governance.authoring.draft import MARK
 from csoai_extras.governance.authoring.from_calls import Seen, draft_from_calls
 from csoai_extras.governance.authoring.from_skill import draft_from_skill
-from csoai_extras.governance.authoring.from_tools import draft_from_tools
-from csoai_extras.governance.authoring.tools import Tool, read_tools
+from csoai_extras.governance.authoring.from_tools import draft_from_offer
+from csoai_extras.governance.authoring.tools import Offer, Tool
 from csoai_extras.governance.document import Unusable
 from tests.fuzz import fuzz_skill
 from tests.governance.skill_cases import grants
@@ -34,9 +34,10 @@ def check(data):
     text = data.decode(errors="replace")
     _check_skill(text)
     tools = [Tool(text[:40], {"properties": {text[40:60]: {"type": text}}}, text, True), Tool(text, {})]
+    offer = Offer(tools, [text[:60]], [text])
     with contextlib.suppress(ValueError, RecursionError):
-        tools += read_tools(json.loads(data))
-    policy, _ = _usable(draft_from_tools(tools))
+        offer.add(json.loads(data))
+    policy, _ = _usable(draft_from_offer(offer))
     assert {entry.name for entry in policy.document.entries} <= {tool.name for tool in tools}
 
     ran = Seen("resource", text[:30], "observed", text, {text[30:40]: text, text[40:50]: 1.5})

@@ -120,7 +120,7 @@ WITH_PROSE = [
             "<!-- a --> <!--\n## Allowed", "# Verboten\n## Allowed",
         )
     ),
-    *((text, "") for text in ("    - wipe", "> - wipe", "1. wipe", "• wipe", "| Tool |\n|-|\n| wipe |", "- wi\u200bpe")),
+    *((text, "") for text in ("    - wipe", "> - wipe", "1. wipe", "• wipe", "|Tool|\n|-|\n|wipe|", "- wi\u200bpe")),
     *(
         (f"- lookup\n{between}\n- wipe", "lookup")
         for between in (

@@ -359,6 +359,6 @@ def test_deciding_needs_no_agent_framework_and_a_skill_needs_no_cel():
 
 @pytest.mark.parametrize("use", ["Policy('- a')", "Policy('a', file='policy.yaml')", "AcpSource('https://a.invalid')"])
 def test_without_the_extra_the_types_import_and_a_use_names_it(use):
-    code = f"from csoai_extras.governance import *; from csoai_extras.governance import cli; print(Decision.__name__); {use}"
+    code = f"import csoai_extras.governance.cli; from csoai_extras.governance import *; print('ok'); {use}"
     done = run_without(["yaml", "cel_expr_python", "httpx", "sqlalchemy", "jsonschema"], code)
-    assert done.stdout == "Decision\n" and 'pip install ".[governance]"' in done.stderr
+    assert done.stdout == "ok\n" and 'pip install ".[governance]"' in done.stderr

@@ -1,6 +1,6 @@
-"""Signed governance bundles, SKILL.md and decisions, with no agent framework.
+"""Signed governance bundles, the policies in them and their decisions, with no agent framework.
 
-Importing this package needs only PyNaCl. Reading a SKILL.md or fetching over HTTP needs the [governance] extra.
+Importing this package needs only PyNaCl. Reading a policy or fetching over HTTP needs the [governance] extra.
 """
 
 from .bundle import Governance, GovernanceError, sign_governance, verify_governance

@@ -9,7 +9,8 @@ The checks run in this order, the first failure decides, and the code carries th
  5. The files have the digest and the names in the manifest.
  6. The manifest is for the environment asked for, and its version can be ordered.
 
-A bundle has no expiry. Refusing an older version takes a memory of earlier ones, which is the caller's to keep.
+A bundle has no expiry, though a policy.yaml in it may. Refusing an older version takes a memory of earlier ones, which
+the gate keeps.
 """
 
 from __future__ import annotations

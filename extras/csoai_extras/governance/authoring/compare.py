@@ -33,6 +33,13 @@ def compare(old: Policy, new: Policy) -> list[Change]:
     for (kind, name), its in found.items():
         changes += [Change(way, label(kind, name), what) for way, what in its]
 
+    # The rules of a resource apply to its other spellings too, such as in another case, which a pattern may grant.
+    if any(entry.kind == "resource" and entry.grants for entry in new.document.entries):
+        for entry in old.document.entries:
+            is_restriction = entry.kind == "resource" and (entry.effect == "ask" or entry.rules or entry.budgets)
+            if is_restriction and not new.entries(entry.name, "resource"):
+                changes.append(Change("changes", label("resource", entry.name), "its rules are gone for any spelling"))
+
     # Where two patterns overlap, removing one can lift its rules from names that the other still grants.
     for kind in SECTIONS:
         for first, second in _overlapping([name for of, name in subjects if of == kind and "*" in name]):

@@ -47,8 +47,12 @@ class Draft:
     def text(self) -> str:
         lines = [*self._top, f"schema: {POLICY_SCHEMA}"]
         for kind, items in self._items.items():
-            if items or kind == "tool":
-                lines.append(SECTIONS[kind] + (":" if any(item.effect for item in items.values()) else ": {}"))
+            if any(item.effect for item in items.values()):
+                lines.append(f"{SECTIONS[kind]}:")
+            elif kind == "tool":
+                lines.append("tools: {}")
+            elif items:
+                lines.append(f"# {SECTIONS[kind]}:")
             for name, item in items.items():
                 key = name if _PLAIN.fullmatch(name) else json.dumps(name, ensure_ascii=False)
                 lines += [f"  {line}" for line in item.comments]

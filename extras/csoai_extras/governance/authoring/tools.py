@@ -51,6 +51,27 @@ class Tool(NamedTuple):
         return schema
 
 
+class Offer(NamedTuple):
+    """What one or more servers list."""
+
+    tools: list[Tool]
+    resources: list[str]
+    """URIs, and templates for them."""
+    prompts: list[str]
+
+    def add(self, listing: Any) -> None:
+        """Take in parsed JSON. Raises ValueError."""
+        self.tools.extend(read_tools(listing))
+        self.resources.extend(_texts(listing, "resources", "uri") + _texts(listing, "resourceTemplates", "uriTemplate"))
+        self.prompts.extend(_texts(listing, "prompts", "name"))
+
+
+def _texts(listing: Any, key: str, member: str) -> list[str]:
+    items = _object(listing).get(key)
+    values = [_object(item).get(member) for item in items] if isinstance(items, list) else []
+    return [value for value in values if isinstance(value, str)]
+
+
 def read_tools(listing: Any) -> list[Tool]:
     """The tools in parsed JSON. Raises ValueError."""
     if isinstance(listing, dict) and "jsonrpc" in listing:

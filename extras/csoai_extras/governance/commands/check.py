@@ -13,7 +13,7 @@ from ..authoring.lint import lint
 from ..bundle import GovernanceError
 from ..policy import Policy, compile_policy
 from .inputs import POLICY_HELP, UNUSABLE, add_did, is_unsigned, marked_lines, open_source
-from .servers import add_tools, given_tools
+from .servers import add_tools, given_offer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,9 +55,9 @@ def run(arguments: argparse.Namespace) -> int:
     if facts["marks"] and governance is None:
         lines.append(f"This is a draft: `sign` refuses it until the marks are gone, from line {facts['marks'][0]} on.")
 
-    tools = given_tools(arguments)
-    if tools is not None and not policy.document.problem:
-        found = lint(policy, tools)
+    offer = given_offer(arguments)
+    if offer is not None and not policy.document.problem:
+        found = lint(policy, offer.tools)
         facts["faults"] = [{"line": line, "why": why} for line, why in found.faults]
         facts["notes"] = [{"line": line, "why": why} for line, why in found.notes]
         facts["not_granted"] = found.not_granted

@@ -8,10 +8,10 @@ from csoai_min import InputError, load_keys, printable, write_lines
 
 from ..authoring.draft import MARK, Draft, mark
 from ..authoring.from_calls import Seen, draft_from_calls
-from ..authoring.from_tools import draft_from_tools
+from ..authoring.from_tools import draft_from_offer
 from ..document import POLICY_FILE, SKILL_FILE, Unusable
 from .inputs import add_did, read_files
-from .servers import add_tools, given_tools
+from .servers import add_tools, given_offer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("give either a PATH, or the tools with --tools or --server")
     if out is not None and out.exists():
         raise InputError(f"{out} exists, and a draft never replaces a file")
-    tools = given_tools(arguments)
-    text = (_from_path(arguments.path, arguments.did) if tools is None else draft_from_tools(tools)).text()
+    offer = given_offer(arguments)
+    text = (_from_path(arguments.path, arguments.did) if offer is None else draft_from_offer(offer)).text()
     if out is None:
         write_lines(text.splitlines())
         return 0

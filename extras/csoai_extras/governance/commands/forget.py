@@ -1,6 +1,7 @@
 """`governance forget`: the operator's way to go back to an older governance bundle."""
 
 import argparse
+from pathlib import Path
 
 from csoai_min import InputError, load_keys, printable, write_lines
 
@@ -17,6 +18,8 @@ def run(arguments: argparse.Namespace) -> int:
     from csoai_extras.gate.state import State
 
     keys = load_keys(*arguments.did)
+    if arguments.state and "://" not in arguments.state and not Path(arguments.state).expanduser().exists():
+        raise InputError(f"there is no state at {arguments.state}")  # Opening it would create one.
     state = State(arguments.state)
     try:
         version = state.forget(arguments.environment, keys)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from csoai_min import InputError, Refusal, parse_json
 
-from ..authoring.tools import Tool, read_tools
+from ..authoring.tools import Offer
 from .inputs import read_bytes
 
 
@@ -18,33 +18,32 @@ def add_tools(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--header", action="append", default=[], metavar="'NAME: VALUE'", help="sent to a server's URL")
 
 
-def given_tools(arguments: argparse.Namespace) -> list[Tool] | None:
-    """None if the command was given no tools."""
+def given_offer(arguments: argparse.Namespace) -> Offer | None:
+    """All that the command's files and servers list, or None if it was given neither."""
     if not arguments.tools and not arguments.server:
         return None
-    tools = []
+    offer = Offer([], [], [])
     for path in arguments.tools:
         try:
-            tools += read_tools(parse_json(read_bytes(path), "it"))
+            offer.add(parse_json(read_bytes(path), "it"))
         except (Refusal, ValueError) as error:
             raise InputError(f"cannot use {path}: {error}") from None
     for server in arguments.server:
-        tools += _ask(server, arguments.header)
-    return tools
+        try:
+            offer.add(_ask(server, arguments.header))
+        except ValueError as error:
+            raise InputError(f"cannot use --server: {error}") from None
+    return offer
 
 
-def _ask(server: str, headers: list[str]) -> list[Tool]:
-    from csoai_extras.mcp import list_tools
+def _ask(server: str, headers: list[str]) -> object:
+    from csoai_extras.mcp import list_server
 
-    if not all(":" in header for header in headers):
-        raise InputError("--header takes a name, a colon and a value")
-    fields = {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in headers)}
-    is_url = server.lower().startswith(("http://", "https://"))
-    try:
-        if not is_url and not shlex.split(server):
+    if not server.lower().startswith(("http://", "https://")):
+        if not (words := shlex.split(server)):
             raise ValueError("it is empty")
-        return read_tools(list_tools(server, fields) if is_url else list_tools(shlex.split(server)))
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"cannot use --server: {error}") from None
+        return list_server(words)
+    if not all(":" in header for header in headers):
+        raise ValueError("--header takes a name, a colon and a value")
+    fields = (header.partition(":") for header in headers)
+    return list_server(server, {name.strip(): value.strip() for name, _, value in fields})

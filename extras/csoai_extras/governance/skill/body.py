@@ -3,10 +3,11 @@
 import re
 from typing import Literal
 
-from ..document import Line
+from ..document import Line, Unusable
 from .findings import Findings
 from .grammar import DENYING_HEADINGS, GRANTING_HEADINGS, NEUTRAL_HEADING
 
+MAX_WRAPPED = 100
 HEADING = re.compile(r" {0,3}(#{1,6})(?: (.*)|$)")
 BULLET = re.compile(r" *([-*+]|[0-9]{1,9}[.)]) +(\S.*)")
 _FENCE = re.compile(r" *(`{3,}|~{3,})")
@@ -68,6 +69,8 @@ class _Reader:
                 self._conditions.append(Line(number, " ".join(bullet[2].split())))
             else:
                 start, so_far = self._conditions.pop()
+                if number - start >= MAX_WRAPPED:
+                    raise Unusable(start, f"this condition runs over more than the limit of {MAX_WRAPPED} lines")
                 self._conditions.append(Line(start, " ".join([so_far, *text.split()])))
             self._may_wrap = True
         elif bullet:
