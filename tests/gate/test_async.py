@@ -36,6 +36,20 @@ def test_neither_the_state_nor_a_callback_runs_on_the_loop(monkeypatch, seals):
     assert seen and threading.current_thread() not in seen
 
 
+def test_a_program_that_owns_its_loop_can_seal_on_it():
+    async def main():
+        async with subject.running(LOOKUP, await subject.acheck(LOOKUP)):
+            pass
+
+    def note(*args):
+        seen.append(threading.current_thread())
+
+    note.result, seen = note, []
+    subject = gate(sealer=note, seal_inline=True)
+    asyncio.run(main())
+    assert seen == [threading.current_thread()] * 2
+
+
 def test_waiting_humans_hold_up_no_other_call():
     class Slow(Reviewer):
         async def aask(self, question):

@@ -144,5 +144,5 @@ def test_the_records_are_the_same(trails):
 
 def test_an_auditor_decides_every_call_again(trails):
     for _, trail in trails:
-        assert (trail.findings, trail.decided_again) == ([], len(STORY) + len(ANSWERS))
+        assert (trail.findings, trail.decided_again) == ([], len(STORY) + len(ANSWERS) - 1)  # All but the rejection.
         assert len({record.run_id for record in trail.calls()}) == 1

@@ -89,7 +89,7 @@ class Case:
             return True
         if not self.final and judgement.outcome in _ALLOWING:
             return False
-        if self._setting.recorder.seals or (self._run.durable and judgement.run_tools is not None):
+        if self._setting.recorder.needs_worker or (self._run.durable and judgement.run_tools is not None):
             return True
         in_force = judgement.in_force
         return self._run.durable and in_force is not None and bool(self._new_tools(in_force, judgement.capability))

@@ -42,6 +42,8 @@ class Gate:
         refresh_seconds: No call is judged by a bundle that was fetched longer ago than this.
         state: An SQLite file or a PostgreSQL URL. The default is a file in the user's state folder.
         accept_prose: Use a SKILL.md although it holds text that is not enforced.
+        seal_inline: Call the sealer on the event loop, and not in a worker thread. That is quicker, and suits only a
+            program whose loop does nothing that a sync to disk could hold up, such as the MCP proxy.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Gate:
         refresh_seconds: float = 60.0,
         state: StrPath | None = None,
         accept_prose: bool = False,
+        seal_inline: bool = False,
     ) -> None:
         # These need the [governance] extra, and importing this package does not. Importing jsonschema reads files,
         # which must not be left to a call on an event loop.
@@ -84,7 +87,7 @@ class Gate:
 
         self.environment, self.escalate, self.seals = environment, escalate, sealer is not None
         self._judge, self._workers, ledger = judge, Workers(), Ledger(State(state))
-        self._recorder = Recorder(sealer, self._workers)
+        self._recorder = Recorder(sealer, self._workers, seal_inline)
         self._setting = Setting(environment, accept_prose, judge, ledger, self._recorder, Run())
         self._refresher = Refresher(
             bundle_source,

@@ -25,10 +25,10 @@ class Unrecorded(Exception):
 class Recorder:
     """A sealer, or none."""
 
-    def __init__(self, sealer: Sealer | None, workers: Workers) -> None:
+    def __init__(self, sealer: Sealer | None, workers: Workers, inline: bool) -> None:
         self._sealer, self.workers = sealer, workers
         self._take_result: Callable[[CallResult], object] | None = getattr(sealer, "result", None)
-        self.seals = sealer is not None
+        self.needs_worker = sealer is not None and not inline
         self.takes_results = self._take_result is not None
 
     def ruling(self, call: Call, ruling: Ruling) -> None:
@@ -67,7 +67,9 @@ class Running:
 
     async def aend(self, status: Status, value: object = None) -> None:
         """`end`, off the event loop. The result is recorded even if this is cancelled."""
-        if (result := self._result(status, value)) is not None:
+        if not self._recorder.needs_worker:
+            self.end(status, value)
+        elif (result := self._result(status, value)) is not None:
             await asyncio.shield(asyncio.wrap_future(self._recorder.workers.submit(self._recorder.result, result)))
 
     def _result(self, status: Status, value: object) -> CallResult | None:
