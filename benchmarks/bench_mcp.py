@@ -125,7 +125,7 @@ async def compare(work, transport, stateless, inputs):
     from tests.mcp.support import SERVER, Setup
     from tests.support.evidence import ROOT
 
-    python = peers.python_with("fastmcp==4.2.12", f"--editable={ROOT}[mcp]")
+    python = peers.python_with("fastmcp==4.2.12", "httptools", "msgspec", "uvloop", f"--editable={ROOT}[mcp]")
     ours, theirs = (Setup(work / f"{name}-{transport}-{stateless}", POLICY).words for name in ("ours", "theirs"))
     theirs = [python, __file__, "auto" if stateless else "legacy", *theirs[2:]]
     async with contextlib.AsyncExitStack() as stack:
@@ -219,7 +219,7 @@ async def fastmcp_proxy(mode, *words):
                 raise ToolError(refusal_text(name, ruling))
             async with gate.running(call, ruling) as running:
                 result = await call_next(context)
-                running.value = {"content": [{"type": "text", "text": part.text} for part in result.content]}
+                running.value = result.content[0].text
             return result
 
     target = options.url or StdioTransport(options.command[0], options.command[1:])
@@ -231,4 +231,6 @@ async def fastmcp_proxy(mode, *words):
 
 
 if __name__ == "__main__":
-    asyncio.run(fastmcp_proxy(*sys.argv[1:]))
+    import uvloop
+
+    uvloop.run(fastmcp_proxy(*sys.argv[1:]))

@@ -21,6 +21,7 @@ from pathlib import Path
 VERSION = "io.modelcontextprotocol/protocolVersion"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 PAGE = 4
+LINE = 'A line of a "document" that some tool has read, with its end.\n'
 
 
 def takes(**types):
@@ -165,7 +166,7 @@ class Server:
                 for uri in RESOURCES:
                     notify("resources/updated", uri=uri)
             case "big":
-                return text("x" * args["size"])
+                return text((LINE * (args["size"] // len(LINE) + 1))[: args["size"]])
             case "hang_up":
                 return None
         return text(args)

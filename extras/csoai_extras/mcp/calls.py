@@ -66,7 +66,9 @@ class Calls:
             ending = "raised", error
             raise
         finally:
-            await running.aend(*(_ending(entry.response) if entry.response else ending))
+            if entry.response is not None:
+                ending = _status(entry.response), entry.response_data
+            await running.aend(*ending)
         return None
 
     async def _call_for(self, request: Message, exchange: Exchange) -> Call:
@@ -129,10 +131,8 @@ def _refusal(request: Message, call: Call, text: str) -> Message:
     return response(request["id"], result | ({"resultType": "complete"} if is_stateless(request) else {}))
 
 
-def _ending(reply: Message) -> tuple[Status, object]:
+def _status(reply: Message) -> Status:
     result = reply.get("result")
-    if not isinstance(result, dict):
-        return "raised", reply["error"]
-    if result.get("resultType") == "input_required":
-        return "paused", result
-    return "raised" if result.get("isError") else "returned", result
+    if not isinstance(result, dict) or result.get("isError"):
+        return "raised"
+    return "paused" if result.get("resultType") == "input_required" else "returned"

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
 from urllib.parse import urlsplit
 
+from csoai_extras import require_extra
 from csoai_extras.gate import Gate
 from csoai_extras.governance.sources import source_at
 from csoai_extras.sealing import BatchSealer
@@ -19,6 +20,12 @@ from . import stdio
 from .connection import Proxy
 from .messages import MAX_MESSAGE
 from .pipes import StandardStreams
+
+with require_extra("mcp"):
+    if sys.platform == "win32":
+        from asyncio import run as run_loop
+    else:
+        from uvloop import run as run_loop
 
 DEFAULT_ADDRESS = "127.0.0.1", 8765
 
@@ -80,7 +87,7 @@ def _run(arguments: argparse.Namespace) -> int:
             state=arguments.state,
             accept_prose=arguments.accept_prose,
         )
-        return asyncio.run(_until_stopped(serve, gate, arguments.run_name))
+        return run_loop(_until_stopped(serve, gate, arguments.run_name))
 
 
 async def _until_stopped(serve: Serve, gate: Gate, run_name: str | None) -> int:

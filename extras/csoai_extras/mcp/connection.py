@@ -196,13 +196,14 @@ class Connection:
 
     # ---- From the server
 
-    async def from_server(self, message: Message, *, replayed: bool = False) -> Message | None:
+    async def from_server(self, message: Message, data: bytes, *, replayed: bool = False) -> Message | None:
         """What the client gets: the same object if nothing has changed, or None for nothing.
 
-        `replayed` is for a stream that the client has resumed, which may repeat a response that was seen before.
+        `data` is the message as it came. `replayed` is for a stream that the client has resumed, which may
+        repeat a response that was seen before.
         """
         if "method" not in message:
-            return await self._server_response(message, replayed)
+            return await self._server_response(message, data, replayed)
         method, params = message["method"], member(message, "params")
         if is_own(message.get("id")) or is_own(params.get("requestId")):
             return None
@@ -217,7 +218,7 @@ class Connection:
                 return None
         return message
 
-    async def _server_response(self, message: Message, replayed: bool) -> Message | None:
+    async def _server_response(self, message: Message, data: bytes, replayed: bool) -> Message | None:
         entry = self.pending.find(message.get("id"))
         if entry is None or entry.answer is None:  # The server cannot answer a request that it was never sent.
             if message.get("id") is None and "error" in message:
@@ -232,6 +233,7 @@ class Connection:
         self.pending.remove(entry)
         if answer.done():
             return None
+        entry.response, entry.response_data = message, data
         answer.set_result(message)
         if is_own(entry.id):
             return None

@@ -160,7 +160,7 @@ class HttpExchange:
             async for event in self._remote.events(upstream):
                 if event.data.strip():
                     message = read_server(event.data)
-                    passed = await self._session.connection.from_server(message, replayed=replayed)
+                    passed = await self._session.connection.from_server(message, event.data, replayed=replayed)
                     if passed is None:
                         continue
                     event = _carrying(event, message, passed)
@@ -193,7 +193,7 @@ class HttpExchange:
         message = read_server(event.data)
         if "method" not in message and message.get("id") is None and "error" in message:
             message, event = {**message, "id": request_id}, event._replace(data=encode({**message, "id": request_id}))
-        passed = await self._session.connection.from_server(message)
+        passed = await self._session.connection.from_server(message, event.data)
         answers = "method" not in message and str(message.get("id")) == str(request_id)
         if passed is not None:
             event = _carrying(event, message, passed)

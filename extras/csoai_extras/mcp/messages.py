@@ -10,6 +10,11 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
+from csoai_extras import require_extra
+
+with require_extra("mcp"):
+    import msgspec
+
 Message = dict[str, Any]
 RequestId = str | int
 
@@ -122,7 +127,10 @@ def read_client(data: bytes) -> Message:
 def read_server(data: bytes) -> Message:
     """A server's message. It is read as leniently as a client would read it. Raises ServerError."""
     try:
-        message = json.loads(data.decode("utf-8-sig"))
+        try:
+            message = msgspec.json.decode(data)
+        except ValueError:  # It refuses half a surrogate pair, which JavaScript writes when it cuts text short.
+            message = json.loads(data.decode())
     except (ValueError, RecursionError):
         raise ServerError("the server sent a message that is not valid JSON in UTF-8") from None
     if isinstance(message, dict) and message.get("jsonrpc") == "2.0":

@@ -35,6 +35,9 @@ class Entry:
     task: "asyncio.Task[object] | None"
     answer: "asyncio.Future[Message] | None" = None
     """None while the server does not have the request."""
+    response: Message | None = None
+    response_data: bytes = b""
+    """The response as the server sent it. The trail keeps a digest of this."""
     acknowledged: asyncio.Event | None = None
     """For `subscriptions/listen`."""
 
@@ -47,11 +50,6 @@ class Entry:
             self.answer = None
             raise
         return await self.answer
-
-    @property
-    def response(self) -> Message | None:
-        answer = self.answer
-        return answer.result() if answer and answer.done() and not (answer.cancelled() or answer.exception()) else None
 
 
 class Pending:

@@ -4,7 +4,9 @@ import asyncio
 import os
 import shutil
 import stat
+import sys
 import threading
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from io import FileIO
@@ -26,6 +28,8 @@ class Pipes:
     @classmethod
     async def open(cls, incoming: IO[bytes], outgoing: IO[bytes], limit: int) -> "Pipes":
         """`limit` bounds a line, and what waits to be written."""
+        _widen(incoming)
+        _widen(outgoing)
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit)
         source, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
         sink, protocol = await loop.connect_write_pipe(
@@ -51,12 +55,12 @@ class Pipes:
             if first:
                 yield Line(first + (last + data)[-_END:], oversized=True)
                 first = last = b""
-            elif data and not data.isspace():
+            elif data := data.removeprefix(BOM_UTF8).strip():
                 yield Line(data)
 
     def write(self, line: bytes) -> None:
         if not self._writer.is_closing():
-            self._writer.write(line if line.endswith(b"\n") else line + b"\n")
+            self._writer.write(line + b"\n")
 
     async def drain(self) -> None:
         """Wait while too much is unwritten."""
@@ -97,6 +101,15 @@ class StandardStreams:
         self.outgoing.close()
         if self._copying is not None:
             self._copying.join()
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    """A pipe holds 64 KiB, so a large result would cross it in many steps. Linux lets it hold more."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
 
 
 def _is_pipe(file: IO[bytes]) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from codecs import BOM_UTF8
 from collections.abc import Sequence
 from typing import Any
 
@@ -116,8 +115,8 @@ class _Relay:
             await self._client.drain()
 
     async def _deliver(self, message: Message, data: bytes) -> None:
-        if (passed := await self._connection.from_server(message)) is not None:
-            self._client.write(data.removeprefix(BOM_UTF8) if passed is message else encode(passed))
+        if (passed := await self._connection.from_server(message, data)) is not None:
+            self._client.write(data if passed is message else encode(passed))
 
     def _unreadable(self, line: Line, error: ServerError) -> None:
         """Fail the request that this line would have answered. If that is not known, it could be any of them."""
