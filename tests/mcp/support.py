@@ -42,10 +42,10 @@ class Setup:
         self.words += ["--did", str(DID_JSON), "--trail", str(self.trail), "--key", str(KEY_FILE)]
         self.words += ["--state", str(folder / "state.sqlite")]
 
-    def publish(self, policy):
+    def publish(self, policy, **options):
         self._version += 1
         files = {"policy.yaml": policy} if isinstance(policy, str) else policy
-        write_bundle(self.folder / "bundle.json", files, version=self._version)
+        write_bundle(self.folder / "bundle.json", files, version=self._version, **options)
 
     def records(self):
         """The calls in the trail, which must be whole. The proxy must have stopped."""

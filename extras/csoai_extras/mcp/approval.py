@@ -96,7 +96,7 @@ class StatelessReviewer(Reviewer):
     def __init__(self, paused_calls: PausedCalls, params: Message, call_id: str) -> None:
         self._paused_calls, self._params, self.call_id = paused_calls, params, call_id
         self._answers: list[Answer] = []
-        self._dismissed = False
+        self.dismissed = False
         if is_own(params.get("requestState")):
             paused, result = paused_calls.take(params.pop("requestState")), member(params, "inputResponses", FORM_KEY)
             params.pop("inputResponses", None)
@@ -104,14 +104,12 @@ class StatelessReviewer(Reviewer):
                 params.update(paused.servers_own)
                 self.call_id = paused.call_id
                 answer = answer_in(result, paused.question)
-                self._answers, self._dismissed = [answer] if answer else [], answer is None
+                self._answers, self.dismissed = [answer] if answer else [], answer is None
 
     def answers(self) -> Sequence[Answer]:
         return self._answers  # The gate checks that an approval is for these very arguments.
 
     async def aask(self, question: Question) -> Answer | None:
-        if self._dismissed:
-            return None
         servers_own = {name: self._params[name] for name in _SERVERS_OWN if name in self._params}
         state = self._paused_calls.keep(Paused(question._replace(args={}), self.call_id, servers_own))
         asking = {FORM_KEY: {"method": "elicitation/create", "params": {"mode": "form", **form_for(question)}}}

@@ -99,7 +99,8 @@ class Calls:
         if not is_stateless(request):
             return HandshakeReviewer(self._pending, exchange) if can_ask(self.client_capabilities) else None, call_id
         reviewer = StatelessReviewer(self._scope.paused, request["params"], call_id)
-        return reviewer if can_ask(member(request, "params", "_meta", CAPABILITIES)) else None, reviewer.call_id
+        will_ask = can_ask(member(request, "params", "_meta", CAPABILITIES)) and not reviewer.dismissed
+        return reviewer if will_ask else None, reviewer.call_id
 
 
 def only_params(params: Message, *names: str) -> None:

@@ -76,7 +76,6 @@ class Connection:
         self._calls = Calls(proxy.gate, scope, self.pending)
         self._position = proxy.offers.position()
         self._initialised = False
-        self._failure: ServerError | None = None
 
     # ---- From the client
 
@@ -94,9 +93,9 @@ class Connection:
         except RpcError as error:
             reply = error.reply(message.get("id") if method else None)
         except asyncio.CancelledError:
-            if self._failure is None or entry is None or entry.response:
+            if entry is None or entry.failure is None:
                 raise
-            reply = self._failure.reply(entry.id)
+            reply = entry.failure.reply(entry.id)
         except Exception as error:
             log.exception("the proxy failed on %r", method)
             reply = RpcError(INTERNAL_ERROR, f"the proxy failed ({type(error).__name__})").reply(message.get("id"))
@@ -121,7 +120,7 @@ class Connection:
             entry = self.pending.find(member(message, "params").get("requestId"))
             if entry is None or entry.task is None or is_own(entry.id):
                 return
-            entry.task.cancel()
+            entry.stop()
             if entry.answer is None:
                 return
         await exchange.to_server(message)
@@ -227,7 +226,6 @@ class Connection:
             return await self._filtered(message, None, {}) if repeats else None
         answer, params = entry.answer, entry.params
         if entry.method == LISTEN and member(message, "error").get("code") == METHOD_NOT_FOUND and not answer.done():
-            entry.answer = None
             answer.set_exception(ServerError("the server sends no changes", METHOD_NOT_FOUND))
             return None
         self.pending.remove(entry)
@@ -270,17 +268,9 @@ class Connection:
             if self._initialised:
                 await to_client(notification(f"notifications/{kind}s/list_changed"))
 
-    def fail(self, error: ServerError, entries: list[Entry]) -> None:
-        """No answer to these requests will be passed on."""
+    def end(self, failure: ServerError | None) -> "list[asyncio.Task[object]]":
+        """The server has gone, or without a failure, the client. Gives the tasks that are now ending."""
+        entries = self.pending.entries()
         for entry in entries:
-            if entry.answer is not None and not entry.answer.done():
-                entry.answer.set_exception(error)
-
-    def end(self, error: ServerError) -> "list[asyncio.Task[object]]":
-        """The server has gone. Gives the tasks that are now telling the client so."""
-        self._failure, entries = error, self.pending.entries()
-        self.fail(error, entries)
-        for entry in entries:
-            if entry.answer is None and entry.task is not None:
-                entry.task.cancel()
+            entry.stop(failure)
         return [entry.task for entry in entries if entry.task is not None]

@@ -109,20 +109,21 @@ class HttpExchange:
         own = is_own(message.get("id"))
         self.outlasts_client = not (own or self._stateless or self._session.servers_id is None)
         upstream = await self.send("POST", message)
-        answered = False
         try:
             await self.require_success(upstream)
             if message.get("method") == "initialize":
                 self._sessions.start(self._session, upstream.headers.get(headers.SESSION))
             if not own:
                 self.adopt(upstream)
-            if is_request(message):
-                answered = await self._relay_answer(upstream, message["id"], own)
-        finally:
-            if answered and not upstream.closed:
-                asyncio.get_running_loop().call_later(LINGER_SECONDS, upstream.close)
+            entry = self._session.connection.pending.find(message["id"]) if is_request(message) else None
+            if entry is not None and entry.answer is not None:
+                entry.answer.add_done_callback(lambda _: _close_soon(upstream))  # It may come on another stream.
+                await self._relay_answer(upstream, entry.id, own)
             else:
-                upstream.close()
+                _close_soon(upstream)
+        except BaseException:
+            upstream.close()
+            raise
 
     async def send(self, method: str, message: Message | None = None) -> ClientResponse:
         sent = headers.passed_on(self._request.headers)
@@ -144,7 +145,7 @@ class HttpExchange:
         self.reply.status = upstream.status if upstream.status >= 400 else 502
         error = await self._remote.refusal(upstream)
         if upstream.status == 404 and self._session.servers_id is not None and not self._stateless:
-            asyncio.get_running_loop().call_soon(self._sessions.end, self._session)
+            asyncio.get_running_loop().call_soon(self._sessions.end, self._session, ServerError("the session has ended"))
         raise error
 
     def adopt(self, upstream: ClientResponse) -> None:
@@ -168,21 +169,20 @@ class HttpExchange:
         except ServerError as error:
             log.warning("a stream was closed: %s", error)
 
-    async def _relay_answer(self, upstream: ClientResponse, request_id: object, own: bool) -> bool:
-        """Pass on what the server sends until it answers. False if it leaves the client to resume the stream."""
+    async def _relay_answer(self, upstream: ClientResponse, request_id: object, own: bool) -> None:
+        """Pass on what the server sends until it answers, or leaves the client to resume the stream."""
         if not is_stream(upstream):
             if await self._relay(Event((await self._remote.read(upstream)).replace(b"\r", b"")), request_id, own):
-                return True
+                return
             raise ServerError("the server's reply does not answer the request")
         resumable = False
         async for event in self._remote.events(upstream):
             resumable |= event.has_id
             if await self._relay(Event(event.data) if own else event, request_id, own):
-                return True
+                return
         if own or not resumable or self._session.id is None:
             raise ServerError("the server ended its stream without an answer")
         await self.reply.finish()
-        return False
 
     async def _relay(self, event: Event, request_id: object, own: bool) -> bool:
         """Pass on one event, and say whether it was the answer."""
@@ -199,6 +199,11 @@ class HttpExchange:
             event = _carrying(event, message, passed)
             await (self.reply.finish(event) if answers else self.reply.write(event.encode()))
         return answers
+
+
+def _close_soon(upstream: ClientResponse) -> None:
+    if not upstream.closed:
+        asyncio.get_running_loop().call_later(LINGER_SECONDS, upstream.close)
 
 
 def _carrying(event: Event, message: Message, passed: Message) -> Event:

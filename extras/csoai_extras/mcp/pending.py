@@ -40,16 +40,29 @@ class Entry:
     """The response as the server sent it. The trail keeps a digest of this."""
     acknowledged: asyncio.Event | None = None
     """For `subscriptions/listen`."""
+    failure: RpcError | None = None
 
     async def forward(self, message: Message, exchange: Exchange) -> Message:
         """Send the request and return the server's response, which the transport also passes to the client."""
         self.answer = asyncio.get_running_loop().create_future()
         try:
             await exchange.to_server(message)
+            return await self.answer
+        except asyncio.CancelledError:
+            if self.failure is None:
+                raise
+            raise self.failure from None
         except RpcError:
+            if self.response is not None:  # It came on another stream.
+                return self.response
             self.answer = None
             raise
-        return await self.answer
+
+    def stop(self, failure: RpcError | None = None) -> None:
+        """Stop waiting. With a failure the client is told of it, and a call is recorded as raised, not cancelled."""
+        if self.task is not None:
+            self.failure = failure
+            self.task.cancel()
 
 
 class Pending:

@@ -50,7 +50,7 @@ class Sessions:
             session.id = secrets.token_hex(16)
             self._sessions[session.id] = session
 
-    def end(self, session: Session) -> None:
+    def end(self, session: Session, failure: ServerError | None = None) -> None:
         if self._sessions.pop(session.id or "", None):
-            session.connection.end(ServerError("the session has ended"))
+            session.connection.end(failure)
             session.over.set()

@@ -125,8 +125,9 @@ class _Relay:
             log.warning("the server printed a line that is not protocol: %.200r", line.data.decode(errors="replace"))
             return
         log.error("%s", error)
-        waiting = [e for e in pending.entries() if e.method != LISTEN and request_id in (None, e.id)]
-        self._connection.fail(error, waiting)
+        for entry in pending.entries():
+            if entry.answer is not None and entry.method != LISTEN and request_id in (None, entry.id):
+                entry.stop(error)
 
     async def _settle(self) -> None:
         if self._delivering:
