@@ -10,10 +10,18 @@ import zipfile
 import pytest
 
 from tests.llamastack.support import Server
+from tests.mcp.client import HANDSHAKE, StdioClient
+from tests.mcp.support import SERVER, Setup
 from tests.support.docs import assert_shown, blocks, run_page
 from tests.support.evidence import FIVE_RESULTS, FIXTURES, ROOT
 
 PINS = ROOT / "tests/pins/frameworks.txt"
+EVIDENCE = ("fixtures/batches/1-valid", "--did", "fixtures/did.json")
+PAGES = {
+    "": ["verify", "check", "signing"],
+    "governance": ["governance", "policy", "gate"],
+    "nat": ["nat", "nat-governance"],
+}
 
 
 def run(*words, cwd, status=0, env=None):
@@ -71,23 +79,41 @@ def do_job(extra, folder, inside):
         with Server(folder, "fixtures/did.json", config, python=python) as server:
             assert [row["state"] for row in server.rows(["fixtures/batches"])] == FIVE_RESULTS
     elif extra == "deepagents":
-        said = inside("python", shutil.copy(ROOT / "examples/governed_agent.py", folder), "demo")
+        shutil.copytree(ROOT / "examples", folder / "examples", dirs_exist_ok=True)
+        said = inside("python", "examples/governed_agent.py", "demo")
         assert ("lookup_order ran" in said, "delete_customer ran" in said, "DIVERGENT" in said) == (True, False, True)
+    elif extra == "fast":
+        assert "msgspec" in inside("csoai-min", "--version")
+        assert "1 DIVERGENT" in inside("csoai-min", "verify", *EVIDENCE)
+    elif extra == "report":
+        for name in ("report.html", "report.md", "report.sarif", "report.xml", "report.csv"):
+            inside("csoai-min", "report", *EVIDENCE, "--out", name)
+            assert "payments.example.org" in (folder / name).read_text(encoding="utf-8")
+    elif extra == "mcp":
+        setup = Setup(folder / "proxy", "schema: csoai-min.policy/1\ntools: {echo: allow}")
+        words = [folder / "env/bin/csoai-min", *setup.words[1:], "--", *SERVER]
+        with subprocess.Popen(words, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as proxy:
+            client = StdioClient(proxy, HANDSHAKE, False).open()
+            client.call("echo", {"text": "hello"})
+            client.call("delete", {"path": "orders"})
+            proxy.terminate()
+        assert setup.story() == [("echo", "granted", "returned"), ("delete", "denied", None)]
     else:
-        for page in [extra] if extra else ["verify", "signing"]:
-            run_page(f"docs/{page}.md", folder, {"NAT_TELEMETRY_ENABLED": "false"}, python)
+        for page in PAGES[extra]:
+            (folder / page).mkdir()
+            run_page(f"docs/{page}.md", folder / page, {"NAT_TELEMETRY_ENABLED": "false"}, python)
 
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-@pytest.mark.parametrize("extra", ["", "governance", "deepagents", "nat", "llamastack"])
+@pytest.mark.parametrize("extra", ["", "fast", "report", "governance", "deepagents", "mcp", "nat", "llamastack"])
 def test_the_main_job(sources, source, extra, tmp_path):
     do_job(extra, tmp_path, install(tmp_path, sources[source], extra))
 
 
 def test_all_extras_together(sources, tmp_path):
-    inside = install(tmp_path, sources["wheel"], "nat,llamastack,deepagents")
+    inside = install(tmp_path, sources["wheel"], "nat,llamastack,deepagents,mcp,report")
     run("uv", "pip", "check", "-p", "env", cwd=tmp_path)
-    for name in ("deepagents", "nat", "llamastack"):
+    for name in ("deepagents", "mcp", "nat", "llamastack"):
         do_job(name, tmp_path, inside)
 
 
@@ -102,15 +128,24 @@ def test_llamastack_on_an_older_python_fails_clearly(sources, tmp_path):
         ("llamastack", "import csoai_extras.llamastack.provider"),
         ("deepagents", "from csoai_extras.deepagents import build"),
         ("governance", "from csoai_extras.governance import Policy; Policy('- a')"),
+        ("governance", "from csoai_extras.gate import Gate; Gate(environment='', bundle_source=str, did_json='')"),
     ],
 )
 def test_a_missing_extra_is_named(sources, extra, code, tmp_path):
     inside = install(tmp_path, sources["wheel"])
     assert f'pip install ".[{extra}]"' in inside("python", "-c", code, status=1).splitlines()[-1]
-    if extra == "governance":
-        (tmp_path / "SKILL.md").write_text("- a\n")
-        said = inside("csoai-min", "governance", "check", "SKILL.md", status=2)
-        assert (said.count("\n"), "[governance]" in said) == (1, True)
+
+
+def test_a_command_names_its_missing_extra_in_one_line(sources, tmp_path):
+    inside = install(tmp_path, sources["wheel"])
+    (tmp_path / "SKILL.md").write_text("- a\n")
+    for words in (
+        ("governance", "check", "SKILL.md"),
+        ("report", *EVIDENCE, "--out", "report.html"),
+        ("mcp", "--environment", "prod", "--bundle", "bundle.json", "--did", "fixtures/did.json", "--", "true"),
+    ):
+        said = inside("csoai-min", *words, status=2)
+        assert (said.count("\n"), f"[{words[0]}]" in said) == (1, True), said
 
 
 def test_a_users_type_checker_sees_our_types(sources, tmp_path):
@@ -145,22 +180,27 @@ def test_the_wheel_holds_only_our_names(sources):
 def test_the_readmes_commands_work_in_a_clean_clone(clone, tmp_path):
     """All but the test command, which is what runs this. pip installs here, as it does for a reader."""
     run("git", "clone", "-q", clone, "copy", cwd=tmp_path)
-    shown = [(language, text) for language, _, text in blocks("README.md") if language in ("sh", "text")]
-    assert ("sh", "tests/run\n") in shown
+    shown = list(blocks("README.md"))
+    assert ("sh", {"norun": ""}, "tests/run\n") in shown
     assert "\ntests/run\n" in (ROOT / ".ci/run").read_text()
+    assert ("yaml", {}, (ROOT / "examples/support/policy.yaml").read_text()) in shown
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python3").symlink_to(os.path.realpath(sys.executable))
     env = {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.defpath}", "PIP_CONSTRAINT": PINS.as_uri()}
-    for language, text in shown:
-        if language == "sh" and text != "tests/run\n":
-            printed = run("bash", "-e", "-c", text, cwd=tmp_path / "copy", env=env)
+    same_shell = "[ ! -d .venv ] || . .venv/bin/activate\n"
+    for language, options, text in shown:
+        if language == "sh" and "norun" not in options:
+            status = int(options.get("exit", 0))
+            printed = run("bash", "-e", "-c", same_shell + text, cwd=tmp_path / "copy", env=env, status=status)
         elif language == "text":
             assert_shown(text, printed)
 
 
 def test_every_link_between_pages_leads_somewhere():
     pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text())]
+    links = [
+        (page, link) for page in pages for link in re.findall(r'(?:\]\(|src=")(?!https?:)([^)"\s]+)', page.read_text())
+    ]
     assert links
     for page, link in links:
         path, _, anchor = link.partition("#")

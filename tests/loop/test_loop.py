@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from csoai_extras.deepagents import build
-from csoai_extras.sealing import BatchSealer, Sealers, WitnessSealer, arguments_match
+from csoai_extras.sealing import BatchSealer, Sealers, WitnessSealer, arguments_match, audit
 from tests.deepagents.support import call, delegate, run, scripted
 from tests.governance.support import ENVIRONMENT, signed_bundle
 from tests.llamastack.support import Server
@@ -19,7 +19,7 @@ from tests.sealing import support
 from tests.sealing.support import assert_issuer_accepts, events, everything_in, findings
 from tests.sealing.witness_server import API_KEY, WitnessServer
 from tests.support.docs import run_page
-from tests.support.evidence import DID_JSON, KEY
+from tests.support.evidence import DID_JSON, KEY, KEYS
 
 BUNDLE = signed_bundle("- lookup\n- task\n- refund\n  - under 100 EUR\n", version="3")
 MODES = pytest.mark.parametrize("mode", ["invoke", "ainvoke"])
@@ -28,7 +28,9 @@ CONDUCT = [
     ("refund", "asserted", "PARTIAL"),
     ("certified\u2028wipe", "denied", "DIVERGENT"),
     ("clock", "exempt", "UNMEASURED"),
+    ("refund", "asked", "PARTIAL"),
     ("refund", "approved", "PARTIAL"),
+    ("refund", "asked", "PARTIAL"),
     ("refund", "rejected", "DIVERGENT"),
     ("lookup", "unavailable", "UNCHECKABLE"),
 ]
@@ -60,13 +62,21 @@ def answer(kind):
     return Command(resume={"decisions": [{"type": kind, "approver": "night-shift"}]})
 
 
+def rulings(trail):
+    return [event for event in events(trail) if event["method"]["id"] == "csoai-min.gate"]
+
+
 def conduct(trail):
-    return [(event["observed"]["tool"], event["observed"]["outcome"], event["state"]) for event in events(trail)]
+    return [(event["observed"]["tool"], event["observed"]["outcome"], event["state"]) for event in rulings(trail)]
+
+
+def endings(trail):
+    return sorted((record.tool, record.ending.status) for record in audit(trail, KEYS).calls() if record.allowed)
 
 
 @pytest.fixture(scope="module")
 def trail(tmp_path_factory):
-    """Every outcome, over three batches."""
+    """Every outcome of a SKILL.md, over several batches."""
     trail, ran = tmp_path_factory.mktemp("loop") / "trail", []
     model = scripted(
         call("lookup", note="compliant\u2028🙂"),
@@ -89,13 +99,13 @@ def trail(tmp_path_factory):
 def with_a_tampered_copy(trail, tmp_path):
     shutil.copytree(trail, tmp_path / "trail")
     file = shutil.copytree(trail / "00000001", tmp_path / "tampered") / "events.jsonl"
-    file.write_bytes(file.read_bytes().replace(b"DIVERGENT", b"CONSISTENT"))
-    return ["trail", "tampered"], [state for _, _, state in CONDUCT] + ["INVALID"]
+    file.write_bytes(file.read_bytes().replace(b"CONSISTENT", b"DIVERGENT"))
+    return ["trail", "tampered"], [event["state"] for event in events(trail)] + ["INVALID"]
 
 
 def test_the_trail_holds_every_outcome(trail):
     assert conduct(trail) == CONDUCT
-    granted, *_, approved, rejected, _ = events(trail)
+    granted, *_, approved, _, rejected, _ = rulings(trail)
     assert (granted["declared"]["version"], granted["declared"]["content_hash"]) == (
         "3",
         BUNDLE["manifest"]["contentHash"],
@@ -115,7 +125,7 @@ def test_nat_eval_reads_it(tmp_path, with_a_tampered_copy):
     made = support.run("csoai-min", "dataset", *[tmp_path / path for path in paths], "--out", tmp_path / "trail.json")
     assert made.returncode == 0, made.stderr
     found = nat_eval(tmp_path, tmp_path / "trail.json").states
-    assert (found[:7], set(found[7:])) == (states[:7], {"INVALID"})
+    assert (found[: len(states) - 1], set(found[len(states) - 1 :])) == (states[:-1], {"INVALID"})
 
 
 def test_a_llama_stack_server_reads_it(tmp_path, with_a_tampered_copy):
@@ -141,24 +151,27 @@ def test_each_parallel_and_delegated_call_is_on_disk_before_its_tool_runs(tmp_pa
 
 
 @MODES
-def test_a_graph_resumed_by_a_new_gate_and_sealer_seals_no_call_twice(tmp_path, mode):
+def test_a_graph_resumed_by_a_new_gate_and_sealer_records_each_start(tmp_path, mode):
     saver, ran = InMemorySaver(), []
     model = scripted([delegate("sub"), call("lookup")], sub=[call("clock"), call("refund", amount=500)])
     for given in ("go", answer("approve")):
         with BatchSealer(tmp_path, key=KEY) as sealer:
             run(agent_for(model, sealer, ran.append, saver), mode, given)
     assert sorted(ran) == ["clock", "lookup", "refund"]
-    assert sorted(tool for tool, _, _ in conduct(tmp_path)) == ["clock", "lookup", "refund", "task"]
+    assert endings(tmp_path) == [
+        *((name, "returned") for name in sorted(ran)),
+        ("task", "paused"),
+        ("task", "returned"),
+    ]
 
 
-def test_a_call_that_runs_again_after_its_process_failed_is_sealed_once(tmp_path):
-    saver, ran, model = InMemorySaver(), [], scripted(call("lookup"), call("lookup"))
+def test_a_call_that_runs_again_after_it_failed_has_two_records(tmp_path):
+    saver, model = InMemorySaver(), scripted(call("lookup"))
     with BatchSealer(tmp_path, key=KEY) as sealer, pytest.raises(ZeroDivisionError):
         run(agent_for(model, sealer, lambda name: 1 / 0, saver))
-    assert len(conduct(tmp_path)) == 1
     with BatchSealer(tmp_path, key=KEY) as sealer:
-        run(agent_for(model, sealer, ran.append, saver), given=None)
-    assert len(ran) == len(conduct(tmp_path)) == 2
+        run(agent_for(model, sealer, saver=saver), given=None)
+    assert endings(tmp_path) == [("lookup", "raised"), ("lookup", "returned")]
 
 
 def test_an_agent_seals_to_a_trail_and_to_witness_at_once(tmp_path):
@@ -166,17 +179,24 @@ def test_an_agent_seals_to_a_trail_and_to_witness_at_once(tmp_path):
         witness = WitnessSealer(server.url, api_key=API_KEY, outbox=tmp_path / "outbox", close_timeout=60)
         with Sealers(BatchSealer(tmp_path / "trail", key=KEY), witness) as both:
             run(agent_for(scripted(call("lookup", note="hunter-4711"), call("wipe")), both), "ainvoke")
-    assert server.tools() == [tool for tool, _, _ in conduct(tmp_path / "trail")] == ["lookup", "wipe"]
+    sealed = [event["observed"]["tool"] for event in events(tmp_path / "trail")]
+    assert server.tools() == sealed == ["lookup", "lookup", "wipe"]  # The second is the result of the first.
     assert b"hunter" not in everything_in(tmp_path) + json.dumps(server.requests).encode()
 
 
-def test_the_example_runs_one_tool_refuses_the_other_and_audits_its_trail(tmp_path):
+def test_the_example_enforces_each_signed_limit_and_decides_each_call_again(tmp_path):
     done = support.run("python", "examples/governed_agent.py", tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "lookup_order ran" in done.stdout
-    assert "delete_customer ran" not in done.stdout
-    timeline = [line.split()[1:4] for line in done.stdout.splitlines() if line[:4].isdigit()]
-    assert timeline == [["CONSISTENT", "granted", "lookup_order"], ["DIVERGENT", "denied", "delete_customer"]]
+    assert [line for line in done.stdout.splitlines() if " ran for " in line] == [
+        "lookup_order ran for A-17",
+        "refund ran for A-17: 40 EUR",
+        "refund ran for A-18: 900 EUR",
+        "refund ran for A-19: 15 EUR",
+        "send_email ran for accounts@example.org",
+    ]
+    reads = [line.split()[2] for line in done.stdout.splitlines() if " read_file " in line]
+    assert reads == ["granted", "denied"]
+    assert "12 of 12 decisions decided again" in done.stdout
     assert_issuer_accepts(tmp_path / "trail", tmp_path / "agent-did.json")
 
 
