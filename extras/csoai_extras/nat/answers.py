@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from csoai_min import INVALID, MAX_LOADED, UNCHECKABLE, Refusal, parse_json, read_bundle
+from csoai_min import INVALID, MAX_BUNDLE, UNCHECKABLE, Refusal, parse_json, read_bundle
 
 BATCH_MEMBERS = ("batch", "signed", "events")  # In the order of the core's BATCH_FILES.
 
@@ -70,7 +70,7 @@ def _read_fenced(answer: str) -> Citation:
 
 
 def _read_object(answer: object) -> Citation:
-    if isinstance(answer, str) and len(answer) <= MAX_LOADED:
+    if isinstance(answer, str) and len(answer) <= MAX_BUNDLE:
         with suppress(Refusal):  # `read_bundle` tells a damaged bundle from other text.
             answer = parse_json(answer.removeprefix("\ufeff"))
     if isinstance(answer, Mapping) and "folder" in answer and not any(map(answer.get, BATCH_MEMBERS)):
