@@ -48,6 +48,7 @@ def check(data):
     assert not compare(policy, policy)
     for entry in policy.document.entries:
         decision = policy.decide(ProposedAction(entry.name, True, None, _ARGUMENTS, kind=entry.kind))
+        assert entry in policy.entries(entry.name, entry.kind)  # Or `check` and `diff` would not show it.
         assert decision.reason and all(0 <= charge.amount <= charge.limit for charge in decision.charges)
         assert entry.effect == "allow" or not decision.allowed or decision.observed
     if "<<" not in text:

@@ -19,7 +19,7 @@ def main():
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--seconds", type=int, default=600)
     arguments = parser.parse_args()
-    with atheris.instrument_imports(include=["csoai_min", "csoai_extras", "yaml", "markdown_it"]):
+    with atheris.instrument_imports(include=["csoai_min", "csoai_extras", "yaml"]):
         target = importlib.import_module(f"tests.fuzz.fuzz_{arguments.target}")
     corpus = Path(tempfile.mkdtemp(prefix=f"fuzz-{arguments.target}-"))
     for number, seed in enumerate(target.SEEDS):

@@ -89,6 +89,7 @@ MISREAD = [
     ("t: allow\n\u00a0wipe: deny", "", "line 5: the name '\\xa0wipe'"),
     ("t: allow\nwi\u200bpe: deny", "", "line 5: the name"),
     ("t: allow # \u202e", "", "line 4: remove the control character U+202E"),
+    ("t: allow", "resources: {'*//example.org/*': allow}", "line 2: the entry `*//example.org/*` cannot grant"),
     ("t: allow", "tools: {}\n---", "line 4: a second YAML document"),
 ]
 

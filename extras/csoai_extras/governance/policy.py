@@ -11,7 +11,7 @@ from .decision import Decision, Kind, ProposedAction
 from .document import POLICY_FILE, SKILL_FILE, Budget, Document, Entry, Rule, Unusable, excerpt
 from .judge import Judge
 from .names import MAX_NAME, Names
-from .uris import Uris, is_plain
+from .uris import NOT_PLAIN, Uris, is_plain
 
 ACCEPTANCE_FILE = "prose-accepted.txt"
 _SPARE_JUDGES = 2048  # Kept for names that have no entry of their own.
@@ -103,8 +103,7 @@ class Policy:
     def _new_judge(self, name: str, kind: Kind) -> Judge:
         judge = Judge(self.document.file, kind, name, self._entries[kind].find(name))
         if kind == "resource" and judge.refusal is not None and not judge.entries and not is_plain(name):
-            why = ": no pattern grants a URI that holds `..`, an encoded separator or the like"
-            judge.refusal = replace(judge.refusal, reason=judge.refusal.reason + why)
+            judge.refusal = replace(judge.refusal, reason=f"{judge.refusal.reason}: {NOT_PLAIN}")
         return judge
 
 

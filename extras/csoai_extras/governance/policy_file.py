@@ -23,6 +23,7 @@ from .document import (
 )
 from .expressions import compile_expression
 from .names import is_usable_name
+from .uris import NOT_PLAIN, is_plain
 from .yaml_tree import Node, parse_yaml
 
 with require_extra("governance"):
@@ -76,6 +77,8 @@ def _entry(kind: Kind, key: Node, value: Node) -> Entry:
     if not is_usable_name(name):
         raise Unusable(key.line, f"the name {name!a:.70} is empty or too long, or holds a character that is not seen")
     what = f"the entry `{excerpt(name)}`"
+    if kind == "resource" and "*" in name and value.text != "deny" and not is_plain(name):
+        raise Unusable(key.line, f"{what} cannot grant: {NOT_PLAIN}")
     if value.kind == "text" and value.text in ("allow", "ask", "deny"):
         return Entry(kind, name, key.line, cast(Effect, value.text))
     if not value.members:

@@ -12,6 +12,8 @@ from urllib.parse import unquote
 from .document import Entry
 from .names import Index, matches
 
+NOT_PLAIN = "no pattern grants a URI that holds `..`, `//` in its path, an encoded separator or the like"
+
 _HOST = re.compile(r"[^:/?#]+://([^/?#]*)")
 _QUERY = re.compile(r"[?#]")
 _ENCODED_SEPARATOR = re.compile(r"%(?:2f|3f|23|25)", re.IGNORECASE)  # / ? # and % itself

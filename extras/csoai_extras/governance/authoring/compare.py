@@ -106,7 +106,7 @@ def _for_granted(old: list[Entry], new: list[Entry]) -> _Found:
         if _always_asks(new):
             yield "narrows", "now always asks a human"
         else:
-            yield "widens", f"no longer always asks a human ({'; '.join(_questions(new)) or 'it never does'})"
+            yield "widens", f"no longer always asks a human ({'; '.join(_questions(new)) or 'it now never asks'})"
     else:
         yield from _restrictions(_questions(old), _questions(new))
 
