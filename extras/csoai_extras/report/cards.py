@@ -52,7 +52,7 @@ def _event_card(entry: Entry, room: int) -> Card:
         ("Corrected by", entry.corrected_by),
         ("Corrects", details.corrects),
         ("Measured value", "" if entry.value is None else str(entry.value)),
-        ("Limits", " ".join(details.limits)),
+        ("Limits", details.limits),
         ("Method", f"{entry.method}, version {version}" if version else entry.method),
         ("Negative control", "Not run" if control == "NOT_RUN" else control),
         ("Source", details.text("claim", "source_url")),

@@ -18,18 +18,17 @@ CALL_FIELDS = (
 
 def fields_of(entry: Entry, details: Details) -> dict[str, str | float]:
     """Those of the fields above that the row has."""
-    found: dict[str, str | float | None] = {
+    found = {
         "kind": entry.kind,
         "state": entry.state,
         "subject": entry.subject,
         "method": entry.method,
-        "time": None if entry.time is None else utc(entry.time),
+        "time": "" if entry.time is None else utc(entry.time),
         "claim": details.claim,
         "differences": details.differences,
         "declared": details.side("declared"),
         "observed": details.side("observed"),
-        "value": entry.value,
-        "limits": " ".join(details.limits),
+        "limits": details.limits,
         "reason": entry.reason,
         "finding": entry.fault,
         "verification": entry.state if entry.fault else "VALID",
@@ -42,9 +41,12 @@ def fields_of(entry: Entry, details: Details) -> dict[str, str | float]:
         "earlier_state": entry.was,
     }
     if entry.call:
-        found |= {name: getattr(entry.call, name) for name in CALL_FIELDS}
-    return {
-        name: cut(value, LONGEST) if type(value) is str and len(value) > LONGEST else value
-        for name, value in found.items()
-        if value is not None and value != ""
+        found |= {name: getattr(entry.call, name) for name in CALL_FIELDS if name != "seconds"}
+    fields: dict[str, str | float] = {
+        name: text if len(text) <= LONGEST else cut(text, LONGEST) for name, text in found.items() if text
     }
+    if entry.value is not None:
+        fields["value"] = entry.value
+    if entry.call and entry.call.seconds is not None:
+        fields["seconds"] = entry.call.seconds
+    return fields

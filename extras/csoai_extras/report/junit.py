@@ -44,7 +44,7 @@ def _case(entry: Entry, group: str, name: str) -> Case:
     facts = {
         "Declared": details.side("declared"),
         "Observed": details.side("observed"),
-        "Limits": " ".join(details.limits),
+        "Limits": details.limits,
         "Date": "" if entry.time is None else utc(entry.time),
         "Signed by": entry.source.signer,
         "Batch": entry.source.path if entry.event_id else "",

@@ -56,7 +56,7 @@ class Details(NamedTuple):
 
     claim: str = ""
     differences: str = ""
-    limits: tuple[str, ...] = ()
+    limits: str = ""
     corrects: str = ""
     data: dict[str, Any] = {}  # noqa: RUF012  # The whole event as signed: the one thing that is not yet visible.
 
@@ -119,7 +119,7 @@ class Entry:
         return Details(
             _member(data.get("claim"), "text"),
             visible(what_differs(data)) if self.state == "DIVERGENT" else "",
-            tuple(map(_as_text, limits if type(limits) is list else [limits])),
+            " ".join(map(_as_text, limits)) if type(limits) is list else _as_text(limits),
             _member(data.get("supersedes"), "event_id"),
             data,
         )

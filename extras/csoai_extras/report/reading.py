@@ -3,7 +3,6 @@
 import argparse
 import os
 import time
-from functools import lru_cache
 
 from csoai_extras.commands import verify_arguments
 from csoai_extras.expectations.corrections import Corrections
@@ -44,7 +43,6 @@ def read_report(
 
 def _add_results(report: Report, results: list[Result]) -> None:
     corrections = Corrections(filter(None, results))
-    read_time = lru_cache(maxsize=1024)(moment_of)  # The events of a batch often share one time.
     for result in results:
         source = _source(result)
         report.sources.append(source)
@@ -53,7 +51,7 @@ def _add_results(report: Report, results: list[Result]) -> None:
         elif not result.events:
             report.files.append(Entry("file", VALID, source, source.reason, time=source.as_of))
         for event in result.events:
-            read_at = read_time(event.read_at)
+            read_at = moment_of(event.read_at)
             entry = Entry(
                 "event",
                 event.state,

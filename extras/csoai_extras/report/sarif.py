@@ -61,6 +61,8 @@ def _result(entry: Entry, compared: bool) -> dict[str, Any]:
 
 def _plain(text: str) -> str:
     """§3.11.5 and §3.11.6: in a message, {0} is a placeholder and [text](target) is a link."""
+    if "{" not in text and "}" not in text and "[" not in text and "]" not in text:
+        return text
     return _SYNTAX.sub(lambda found: found[0] * 2 if found[0] in "{}" else f"{found[0][:-1] * 2}\\{found[0][-1]}", text)
 
 

@@ -37,7 +37,8 @@ def side_by_side(declared: Any, observed: Any, room: int) -> tuple[list[Pair], i
 def _pairs(path: str, declared: Any, observed: Any) -> Iterator[Pair]:
     sides = [side for side in (declared, observed) if side is not _ABSENT]
     if all(type(side) is dict for side in sides) and any(sides):
-        left, right = ({} if side is _ABSENT else side for side in (declared, observed))
+        left = {} if declared is _ABSENT else declared
+        right = {} if observed is _ABSENT else observed
         for name in left | right:
             inner = f"{path}.{visible(name)}" if path else visible(name)
             yield from _pairs(inner, left.get(name, _ABSENT), right.get(name, _ABSENT))

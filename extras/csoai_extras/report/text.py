@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from csoai_min import parse_time
 
 _NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
 _YEARS_1_TO_9999 = range(-62_135_596_799, 253_402_300_799)
+_EPOCH = datetime(1970, 1, 1)
 _JOINERS = "\u200c\u200d"
 
 
@@ -45,15 +47,17 @@ def json_text(value: Any) -> str:
         return json.dumps(value, separators=(",", ":"))
 
 
+@lru_cache(maxsize=256)
 def moment_of(text: str | None) -> float | None:
     """A signed date in seconds since 1970, or None if it is no date that we can write."""
     seconds = parse_time(text) if text else None
     return seconds if seconds is not None and int(seconds) in _YEARS_1_TO_9999 else None
 
 
+@lru_cache(maxsize=256)  # The events of a batch often share one time.
 def utc(seconds: float) -> str:
     """A time as 2027-01-31T09:30:00Z."""
-    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(timespec="seconds") + "Z"
+    return (_EPOCH + timedelta(0, seconds // 1)).isoformat() + "Z"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

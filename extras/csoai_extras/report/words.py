@@ -17,7 +17,7 @@ STATE_WORDS = {
     "PARTIAL": Word("warn", "Only part of the claim was checked."),
     "NOT_DISCRIMINATING": Word("info", "The method could not tell a true claim from a false one."),
     "UNMEASURED": Word("info", "Nothing was measured. That is neither a pass nor a failure."),
-    "CONSISTENT": Word("good", "Observed agrees with declared, by a method that caught a known fault."),
+    "CONSISTENT": Word("good", "Observed agrees with declared, and a negative control held."),
 }
 CORRECTED = Word("plain", "The signer replaced it with a later event, which is counted instead.")
 

@@ -38,12 +38,17 @@ class List {
     this.part(".live").hidden = false;
     this.form.addEventListener("submit", (event) => event.preventDefault());
     this.form.addEventListener("input", () => this.filter());
-    this.part(".clear").addEventListener("click", () => this.showOnly());
+    this.part(".clear").addEventListener("click", () => {
+      this.showOnly();
+      this.form.elements.search.focus({ preventScroll: true }); // The button has gone.
+    });
     this.part(".previous").addEventListener("click", () => this.turn(-1));
     this.part(".next").addEventListener("click", () => this.turn(1));
     addEventListener("beforeprint", () => this.drawForPrint());
-    addEventListener("afterprint", () => this.part(".list").replaceChildren(...this.onScreen));
-    addEventListener("afterprint", () => this.describe());
+    addEventListener("afterprint", () => {
+      this.part(".list").replaceChildren(...this.onScreen);
+      this.describe();
+    });
     this.filter();
   }
 
@@ -133,6 +138,7 @@ class List {
     if (this.onScreen.length === 1) this.onScreen[0].open = true;
     this.part(".list").replaceChildren(...this.onScreen);
     this.part(".list").hidden = !pages;
+    this.part(".clear").hidden = !this.chosen.length;
     this.part(".none").hidden = pages > 0;
     this.part(".pager").hidden = pages < 2;
     this.part(".pager span").textContent = `Page ${number(this.page + 1)} of ${number(pages)}`;
