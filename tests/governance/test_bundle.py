@@ -165,3 +165,20 @@ def test_versions_rise(rising):
 
 def test_spellings_of_one_version_are_equal():
     assert len({version_key(version) for version in ("7", "v7", "007", "7+build.9")}) == 1
+
+
+def stored_policy(name):
+    return verify_governance(Path(__file__).with_name(name).read_bytes(), pinned_keys(), ENVIRONMENT).policy
+
+
+def test_a_stored_policy_still_charges_the_budgets_that_a_gates_state_holds():
+    decision = stored_policy("stored-policy-1.json").decide(ProposedAction("refund", arguments={"amount": 5}))
+    assert decision.allowed and [charge.budget[:16] for charge in decision.charges] == [
+        "1a35eb91475f00ef",
+        "7535df95c6bfeaef",
+    ]
+
+
+def test_a_stored_acceptance_of_prose_still_holds():
+    policy = stored_policy("stored-accepted-prose-1.json")
+    assert policy.document.prose and policy.could_allow("lookup")

@@ -74,6 +74,8 @@ MISREAD = [
     ("a: &a {require: 'false'}\nt:\n  <<: *a\n  require: 'true'", "", "line 7: the key `require` is repeated"),
     ("t:\n  require: ! has(args.force)", "", "line 5: YAML reads text that starts with ! as a tag"),
     ('t:\n  require: !("a" in run.tools)', "", "Put text that starts with * or ! in quotes"),
+    ("t:\u00a0allow\nu: deny", "", "a no-break space"),
+    ("t:\n  record: order, amount", "", "line 5: put the names of `record` in square brackets"),
     ("*: allow", "", "Put text that starts with * or ! in quotes"),
     ("*_all: deny", "", "line 4: this alias names no anchor"),
     ("t:\n  require: args.a <", "", "line 5: the rule `args.a <` does not compile: Syntax error"),

@@ -95,8 +95,14 @@ def _entry(kind: Kind, key: Node, value: Node) -> Entry:
         require=tuple(map(_rule, parts.get("require", ()))),
         ask_if=tuple(map(_rule, parts.get("ask_if", ()))),
         budgets=_budgets(parts.get("budgets", [])),
-        record=tuple(node.as_text("an argument's name in `record`") for node in parts.get("record", ())),
+        record=tuple(map(_argument, parts.get("record", ()))),
     )
+
+
+def _argument(node: Node) -> str:
+    if "," in node.text and not node.style:
+        raise Unusable(node.line, "put the names of `record` in square brackets")
+    return node.as_text("an argument's name in `record`")
 
 
 def _rule(node: Node) -> Rule:

@@ -92,6 +92,8 @@ def parse_yaml(text: str, first_line: int = 1) -> Node | None:
         why = ", ".join(filter(None, (error.context, error.problem)))
         if "alias" in why or "tag" in why:
             why += ". Put text that starts with * or ! in quotes"
+        elif "\u00a0" in text or "\t" in text:
+            why += ". Look for a tab or a no-break space, which YAML does not take for a space"
         raise Unusable(first_line + (mark.line if mark else 0), f"this is not valid YAML: {why}") from None
     except (yaml.YAMLError, ValueError):
         raise Unusable(first_line, "the file holds a character that YAML does not allow") from None
