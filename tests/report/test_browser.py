@@ -61,6 +61,7 @@ def printed(page):
 
 def test_it_opens_with_what_needs_attention_and_then_the_counts(show, example):
     page = show(example / "december")
+    assert f"24 events from 2026-12-01 to 2026-12-03, signed by {KEY.key_id}" in page.locator("header").inner_text()
     first, second = page.locator("#attention .attention > li").all_inner_texts()
     assert "INVALID" in first and "december/vendor is not as it was signed" in first
     assert "2 events where observed differs" in second and "tools declared 4, observed 6" in second

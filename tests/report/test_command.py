@@ -74,9 +74,11 @@ def test_a_failure_while_rendering_keeps_the_earlier_report_and_is_no_verdict(mo
     assert (os.listdir(), Path("report.csv").read_text()) == (["report.csv"], "earlier")
 
 
-def test_without_the_extra_the_command_names_it():
-    code = "import sys; sys.modules['jinja2'] = None; from csoai_extras.cli import main; sys.exit(main(['report']))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+@pytest.mark.parametrize("missing", ["jinja2", "msgspec"])
+def test_without_the_extra_the_command_names_it(missing):
+    code = f"import sys; sys.modules['{missing}'] = None; from csoai_extras.cli import main; sys.exit(main())"
+    words = ["report", VALID, "--did", DID_JSON, "--out", "report.html"]
+    done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
     assert (done.returncode, "[report]" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 
 

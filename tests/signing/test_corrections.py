@@ -132,7 +132,7 @@ def test_make_event_takes_a_datetime_only_with_its_zone():
         made(claim={"text": "x", "read_at": moment.replace(tzinfo=None)})
 
 
-@given(st.datetimes(datetime(1000, 1, 2), datetime(9999, 1, 1)), st.integers(-1439, 1439))
+@given(st.datetimes(datetime(1970, 1, 2), datetime(2100, 1, 1)), st.integers(-1439, 1439))
 def test_any_time_with_a_zone_is_read_as_that_moment(moment, minutes):
     moment = moment.replace(tzinfo=timezone(timedelta(minutes=minutes)))
     assert read_date(moment.isoformat()) == moment

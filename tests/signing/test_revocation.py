@@ -73,3 +73,12 @@ def test_the_rest_of_the_issuers_document_is_kept(public):
     after = json.loads(DID.read_bytes())
     assert [method["id"] for method in after["verificationMethod"] if method.pop("revoked", None)] == names
     assert after == before
+
+
+def test_a_new_key_leaves_the_old_ones_as_they_were_in_a_document_without_assertion_method(keys):
+    document = json.loads(DID.read_bytes())
+    del document["assertionMethod"]
+    DID.write_text(json.dumps({**document, "authentication": [keys[1].key_id]}))
+    assert verdicts() == ["VALID", "UNVERIFIABLE_KEY"]
+    generate_key("did:web:example.org", "key-2.json", DID)
+    assert verdicts() == ["VALID", "UNVERIFIABLE_KEY"]

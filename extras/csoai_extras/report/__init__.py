@@ -6,5 +6,4 @@
 from csoai_extras import require_extra
 
 with require_extra("report"):
-    import jinja2  # noqa: F401
     import msgspec  # noqa: F401

@@ -83,6 +83,8 @@ def _call_card(entry: Entry, call: Call) -> Card:
     ]
     facts = [
         ("Reason", call.reason),
+        ("Kind", "" if call.tool_kind == "tool" else call.tool_kind),
+        ("Conditions", call.conditions),
         ("Recorded arguments", call.arguments),
         ("Took", "" if call.seconds is None else _duration(call.seconds)),
         ("Judged as", call.capability if call.capability != call.tool else ""),

@@ -26,6 +26,8 @@ def _blocks(report: Report, overview: Overview) -> Iterator[str]:
     checked = Counter(source.verification for source in report.sources)
     tally = ", ".join(f"{number:,} {word}" for word, number in checked.items())
     yield f"Source: {_code(', '.join(report.paths))}. Checked on {utc(report.made)}: {tally}."
+    if overview.extent:
+        yield f"{overview.extent}, signed by {_code(', '.join(overview.signers), 400)}."
     yield "### Needs attention" if report.findings or overview.concerns else overview.calm
     if report.findings:
         yield _list(report.findings_worst_first(), _finding, _FINDINGS_ROOM)
@@ -60,8 +62,7 @@ def _blocks(report: Report, overview: Overview) -> Iterator[str]:
     if calls := [e for e in report.calls if e.call and not {e.call.decision, e.call.result} & shown]:
         yield "### Other calls, the latest first" if shown else "### Calls, the latest first"
         yield _list(calls[::-1], _item, _OTHERS_ROOM)
-    if signers := sorted({source.signer for source in report.sources if source.signer}):
-        yield f"Signed by {_code(', '.join(signers), 400)}. A signature shows who made a claim, not that it is true."
+    yield "A signature shows who made a claim, and not that it is true."
 
 
 def _list(entries: Sequence[Entry], item: Callable[[Entry], str], room: int) -> str:

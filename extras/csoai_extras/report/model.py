@@ -32,6 +32,8 @@ class Call(NamedTuple):
 
     trail: str
     tool: str
+    tool_kind: str  # "tool", "resource" or "prompt"
+    conditions: str
     outcome: str  # as signed, such as "granted"
     decision: str  # one of DECISION_WORDS
     result: str  # one of RESULT_WORDS

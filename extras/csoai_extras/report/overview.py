@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from csoai_extras.report.model import Entry, Report
-from csoai_extras.report.text import count
+from csoai_extras.report.text import count, utc
 from csoai_extras.report.words import DECISION_WORDS, RESULT_WORDS, STATE_WORDS, Tone
 
 _STATE_ORDER = {state: place for place, state in enumerate(STATE_WORDS)}
@@ -38,6 +38,8 @@ class Overview:
         self.corrected = len(report.events) - len(standing)
         self.decisions = _counts(DECISION_WORDS, (call.decision for call in calls))
         self.results = _counts(RESULT_WORDS, (call.result for call in calls))
+        self.extent = _extent(report)
+        self.signers = sorted({source.signer for source in report.sources if source.signer})
         self.changes: dict[str, list[Entry]] = {"changed": [], "new": [], "gone": []}
         for entry in by_attention(entry for entry in report.entries() if entry.change):
             self.changes[entry.change].append(entry)
@@ -68,6 +70,16 @@ class Overview:
 def by_attention(entries: Iterable[Entry]) -> list[Entry]:
     """DIVERGENT first and corrected last, and within a state the newest first."""
     return sorted(entries, key=lambda e: (bool(e.corrected_by), _STATE_ORDER[e.state], -(e.time or 0)))
+
+
+def _extent(report: Report) -> str:
+    """Such as "3 events from 2027-01-01 to 2027-01-05", so that old evidence is seen to be old."""
+    parts = {"event": report.events, "call": report.calls}
+    extent = " and ".join(count(len(entries), noun) for noun, entries in parts.items() if entries)
+    if times := [entry.time for entries in parts.values() for entry in entries if entry.time is not None]:
+        first, last = (utc(moment).partition("T")[0] for moment in (min(times), max(times)))
+        extent += f" dated {first}" if first == last else f" from {first} to {last}"
+    return extent
 
 
 def _counts(words: Mapping[str, object], found: Iterable[str]) -> dict[str, int]:

@@ -11,8 +11,6 @@ from hashlib import sha256
 from itertools import chain
 from typing import Any, NamedTuple
 
-from markupsafe import Markup
-
 from csoai_extras.report import words
 from csoai_extras.report.cards import Card, card_of
 from csoai_extras.report.model import Entry, Report
@@ -49,8 +47,8 @@ def render(report: Report) -> Iterator[bytes]:
         words=words,
         by_tool=_by_tool,
         policy=_content_security_policy(style, script),
-        style=Markup(style),
-        script=Markup(script),
+        style=style,
+        script=script,
     )
 
 

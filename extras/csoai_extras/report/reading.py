@@ -37,7 +37,8 @@ def read_report(
         _add_results(report, [result for result in results if not (trails and audited(result.bundle))])
         report.notes += [visible(unsigned)] if unsigned else []
     report.calls.sort(key=lambda entry: entry.time or 0)
-    report.sources.sort(key=lambda source: source.verification == VALID)
+    for sources in (report.sources, report.trails):
+        sources.sort(key=lambda source: source.verification == VALID)
     return report
 
 

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
-import jinja2
 import msgspec
 
+from csoai_extras import require_extra
 from csoai_extras.report.text import count, cut, utc
 from csoai_min import __version__
+
+with require_extra("report"):
+    import jinja2
 
 
 def template_text(name: str) -> str:

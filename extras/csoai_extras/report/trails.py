@@ -2,9 +2,10 @@
 
 from csoai_extras.report.model import Call, Entry, Report, Source
 from csoai_extras.report.text import count, json_text, moment_of, visible
+from csoai_extras.report.words import VERIFICATION_WORDS
 from csoai_extras.sealing import Audit, Record
 from csoai_extras.sealing.record import DECISION_METHOD
-from csoai_min import INVALID, UNCHECKABLE, VALID
+from csoai_min import VALID
 
 _DECISIONS = {
     "approved": "Approved",
@@ -25,10 +26,11 @@ _RESULTS = {
 def add_trail(report: Report, audit: Audit, head_given: bool) -> None:
     # A question that was answered is shown once, as its answer.
     records = [record for record in audit.calls() if not (record.outcome == "asked" and record.answered)]
+    found = {finding.verification for finding in audit.findings}
     notes = [*audit.notes(), *([] if head_given else ["only --head can show that the trail's end was not removed"])]
     trail = Source(
         path=visible(audit.directory),
-        verification={0: VALID, 1: INVALID}.get(audit.exit_status, UNCHECKABLE),
+        verification=next((word for word in VERIFICATION_WORDS if word in found), VALID),
         reason=audit.verdict.removesuffix("."),
         file=audit.directory,
         signer=visible(", ".join(audit.signers)),
@@ -63,6 +65,8 @@ def _call(record: Record, trail: str) -> Call:
     return Call(
         trail=trail,
         tool=visible(record.tool),
+        tool_kind=visible(record.kind or "tool"),
+        conditions=visible("; ".join(map(str, record.conditions))),
         outcome=visible(record.outcome),
         decision=_DECISIONS.get(record.outcome, "Allowed" if record.allowed else "Blocked"),
         result=result,

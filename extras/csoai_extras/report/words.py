@@ -30,6 +30,7 @@ TERMS = {
     "Batch": "Events that were signed together.",
 }
 
+# The worst first.
 VERIFICATION_WORDS = {
     "INVALID": Word("bad", "The bytes differ from what was signed, or the signed parts contradict each other."),
     "UNVERIFIABLE_KEY": Word("warn", "The key is not one of those trusted here, or it is revoked or has expired."),
@@ -57,10 +58,18 @@ RESULT_WORDS = {
     "Did not run": Word("plain", "The tool never started."),
 }
 
-# What follows a finding's path, by its word. Any other word is the audit's.
+# What follows a finding's path, by its word: a verification word, or one of the audit's.
 FAULTS = {
     "INVALID": "is not as it was signed. Do not rely on it.",
     "UNVERIFIABLE_KEY": "has a signature that could not be traced to a trusted key.",
     "UNCHECKABLE": "could not be checked.",
+    "MISSING": "appears to lack a part.",
+    "REPEATED": "holds a part twice.",
+    "FOREIGN": "holds a part that does not belong to it.",
+    "UNSEALED": "has records that were not signed.",
+    "GAP": "has a gap, where records were lost.",
+    "POLICY": "names a policy that did not verify.",
+    "DIFFERS": "has a call that the signed policy decides otherwise.",
+    "OVERSPENT": "has calls that went past a budget.",
+    "ROLLBACK": "went back to an older policy.",
 }
-TRAIL_FAULT = "is not a whole, verified record."

@@ -3,21 +3,18 @@
 import re
 from datetime import date, datetime, timezone
 
-from csoai_min import InputError
+from csoai_min import InputError, parse_time
 
 DATE_RULE = "must be a date such as 2027-01-31, or a time with its zone such as 2027-01-31T09:30:00Z"
-_FORM = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?)(?:(?<=:\d\d:\d\d)\.(\d+))?(Z|[+-]\d\d:\d\d))?")
+_FORM = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d))?", re.ASCII)
 
 
 def read_date(text: object) -> datetime | None:
-    """The moment in UTC, or None if the text is not in ISO 8601 form. A date alone means the start of that day."""
-    if not (isinstance(text, str) and text.isascii() and (match := _FORM.fullmatch(text))):
-        return None
-    day, clock, fraction, zone = match.groups("")
+    """The moment in UTC, or None. This is stricter than the core's reader, which also takes a time without a zone."""
+    seconds = parse_time(text) if isinstance(text, str) and _FORM.fullmatch(text) else None
     try:
-        moment = datetime.fromisoformat(f"{day}T{clock or '00:00'}{zone.strip('Z') or '+00:00'}")
-        return moment.replace(microsecond=int(fraction[:6].ljust(6, "0"))).astimezone(timezone.utc)
-    except (ValueError, OverflowError):
+        return None if seconds is None else datetime.fromtimestamp(seconds, timezone.utc)
+    except (ValueError, OverflowError, OSError):  # In UTC, it lies outside the years 1 to 9999.
         return None
 
 

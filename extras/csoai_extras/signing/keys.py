@@ -6,6 +6,7 @@ import hmac
 import json
 import os
 import re
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import nacl.signing
 
 from csoai_extras.files import sync_folder, write_atomically, write_new
-from csoai_min import MAX_SMALL, InputError, Refusal, StrPath, parse_json, printable, write_lines
+from csoai_min import MAX_SMALL, InputError, Refusal, StrPath, load_keys, parse_json, printable, write_lines
 
 KEY_SCHEMA = "csoai-min.key/1"
 _DID = r"did:[a-z0-9]+:[A-Za-z0-9._%:-]*[A-Za-z0-9._-]"
@@ -48,6 +49,9 @@ class SigningKey:
     def did_document(self, existing: dict[str, Any] | None = None) -> bytes:
         """A DID document that lists this key for signing: a new one, or `existing` with the key added."""
         document = dict(existing or {"@context": _CONTEXT, "id": self.did})
+        if existing and existing.get("assertionMethod") is None:
+            # Once a document has this section, only the keys in it may sign. Those that may sign now must stay.
+            document["assertionMethod"] = _signing_keys(existing)
         x = base64.urlsafe_b64encode(bytes(self._key.verify_key)).decode().rstrip("=")
         method = {"id": self.key_id, "type": "JsonWebKey2020", "controller": self.did}
         for section, entry in (
@@ -61,6 +65,17 @@ class SigningKey:
 
 
 _CONTEXT = ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/suites/jws-2020/v1"]
+
+
+def _signing_keys(document: dict[str, Any]) -> list[str]:
+    key_ids = []
+    with suppress(InputError):  # It may have no Ed25519 key yet.
+        keys = load_keys(document)
+        for key_id in keys.pinned():
+            with suppress(Refusal):
+                keys.find(key_id)
+                key_ids.append(key_id)
+    return key_ids
 
 
 def load_key(path: StrPath) -> SigningKey:
