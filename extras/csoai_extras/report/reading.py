@@ -43,7 +43,7 @@ def read_report(
 
 
 def _add_results(report: Report, results: list[Result]) -> None:
-    corrections = Corrections(filter(None, results))
+    standing = _standing(results)
     for result in results:
         source = _source(result)
         report.sources.append(source)
@@ -65,7 +65,7 @@ def _add_results(report: Report, results: list[Result]) -> None:
                 value=event.value,
                 line=event.line,
             )
-            if event.superseded_by and corrections.replaces(result, event):
+            if event.superseded_by and (result.signer, event.event_id) not in standing:
                 entry.corrected_by = event.superseded_by
             elif event.superseded_by:
                 note = f"its correction {event.superseded_by[:19]} was not given, or does not support its own word"
@@ -73,6 +73,13 @@ def _add_results(report: Report, results: list[Result]) -> None:
             report.events.append(entry)
     if any(entry.method == DECISION_METHOD for entry in report.events):
         report.notes.append("Some events are from an agent's trail. To audit the trail, give the folder that holds it.")
+
+
+def _standing(results: list[Result]) -> set[tuple[str | None, str]]:
+    """The events that have a correction and still count, since `check` would not put it in their place."""
+    corrected = [(result, [event for event in result.events if event.superseded_by]) for result in results]
+    judged, _ = Corrections(results).apply([(result, events) for result, events in corrected if events])
+    return {(result.signer, event.event_id) for result, events in judged for event in events if event.superseded_by}
 
 
 def _source(result: Result) -> Source:
