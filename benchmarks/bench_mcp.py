@@ -125,7 +125,7 @@ async def compare(work, transport, stateless, inputs):
     from tests.mcp.support import SERVER, Setup
     from tests.support.evidence import ROOT
 
-    python = peers.python_with("fastmcp==4.2.12", "httptools", "msgspec", "uvloop", f"--editable={ROOT}[mcp]")
+    python = peers.python_with("fastmcp==4.2.12", "httptools", f"--editable={ROOT}[mcp]")
     ours, theirs = (Setup(work / f"{name}-{transport}-{stateless}", POLICY).words for name in ("ours", "theirs"))
     theirs = [python, __file__, "auto" if stateless else "legacy", *theirs[2:]]
     async with contextlib.AsyncExitStack() as stack:
@@ -209,6 +209,7 @@ async def fastmcp_proxy(mode, *words):
         did_json=options.did,
         sealer=BatchSealer(options.trail, options.key),
         state=options.state,
+        seal_inline=True,
     )
 
     class Governed(Middleware):

@@ -3,6 +3,6 @@
 It relays JSON-RPC messages and uses no MCP SDK. It translates for the gate, and decides nothing itself.
 """
 
-from .survey import list_server, list_tools
+from .survey import list_server
 
-__all__ = ["list_server", "list_tools"]
+__all__ = ["list_server"]

@@ -86,7 +86,9 @@ def _run(arguments: argparse.Namespace) -> int:
             refresh_seconds=arguments.refresh_seconds,
             state=arguments.state,
             accept_prose=arguments.accept_prose,
+            seal_inline=True,  # Every call queues for the journal anyway, and a thread would only add to its wait.
         )
+        stack.callback(gate.close)
         return run_loop(_until_stopped(serve, gate, arguments.run_name))
 
 

@@ -119,6 +119,7 @@ class HttpExchange:
             if entry is not None and entry.answer is not None:
                 entry.answer.add_done_callback(lambda _: _close_soon(upstream))  # It may come on another stream.
                 await self._relay_answer(upstream, entry.id, own)
+                await asyncio.sleep(0)  # The reply leaves before the result is recorded.
             else:
                 _close_soon(upstream)
         except BaseException:

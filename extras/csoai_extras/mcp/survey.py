@@ -54,12 +54,6 @@ def list_server(
         raise InputError(str(error)) from None
 
 
-def list_tools(
-    server: str | Sequence[str], headers: Mapping[str, str] | None = None, timeout: float = 60
-) -> list[Message]:
-    return list_server(server, headers, timeout)["tools"]
-
-
 async def _list(send: Send) -> dict[str, list[Message]]:
     async def ask(method: str, params: Message) -> Message:
         return await send(request(method, params))
