@@ -167,6 +167,13 @@ def test_only_tools_that_could_be_allowed_are_offered():
     assert gate(fail, **options).offered(names) == set(names)
 
 
+def test_the_offer_can_be_read_without_a_fetch():
+    subject = gate(source := Source("- a\n"), refresh_seconds=0)
+    assert subject.offered("ab") == {"a"}
+    source.publish("- b\n")
+    assert [subject.offered("ab", wait=wait) for wait in (False, True, False)] == [{"a"}, {"b"}, {"b"}]
+
+
 def test_rules_and_questions_keep_a_tool_on_offer():
     subject = gate(policy("""{a: ask, b: {require: args.n < 1}, c: {require: '"a" in run.tools'}, d: deny}"""))
     assert subject.offered("abcde") == set("abc")

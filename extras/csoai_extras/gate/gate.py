@@ -149,9 +149,9 @@ class Gate:
         case = Case(self._setting, Call(name, {}, unseen=True))
         return case.ruling(case.judge(self._refresher.last or Unavailable("none has been fetched yet")))
 
-    def offered(self, names: Iterable[str], kind: Kind = "tool") -> set[str]:
-        """Those of these names that the governance could allow."""
-        return self._offered(set(names), kind, self._refresher.get(briefly=True))
+    def offered(self, names: Iterable[str], kind: Kind = "tool", *, wait: bool = True) -> set[str]:
+        """Those of these names that the governance could allow. Without `wait`, the last governance seen answers."""
+        return self._offered(set(names), kind, self._refresher.get(briefly=True) if wait else None)
 
     async def aoffered(self, names: Iterable[str], kind: Kind = "tool") -> set[str]:
         return self._offered(set(names), kind, await self._refresher.aget(briefly=True))
@@ -228,7 +228,7 @@ class Gate:
         if not work.cancelled() and isinstance(step := work.result(), Ruling) and step.allowed:
             self.running(call, step).end("not_run")
 
-    def _offered(self, names: set[str], kind: Kind, fetched: Fetched) -> set[str]:
+    def _offered(self, names: set[str], kind: Kind, fetched: Fetched | None) -> set[str]:
         # In an outage the tools stay on offer. A refusal tells the model and the trail why; a missing tool would not.
         in_force = fetched if isinstance(fetched, InForce) else self._refresher.last
         return names if in_force is None else self._judge.offered(names, kind, in_force)
