@@ -192,7 +192,7 @@ def run(work: Path) -> Iterator[Figure]:
     sys.path += [os.fspath(peer_path(name)) for name in (GETVDA, *TOOLKIT)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # The toolkit warns of its own package names.
-        for size in SIZES:
+        for size in (50, 5000, 500, 5):
             yield from _rule_decisions(size)
     yield from _kinds_of_rule()
     peer = importlib.import_module("getvda_evaluator")

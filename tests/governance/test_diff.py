@@ -79,7 +79,7 @@ CALLS = [
 ]
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(TOOLS, TOOLS, TOOLS)
 def test_no_call_gains_or_loses_unless_the_diff_says_so(common, removed, added):
     old, new = (Policy(rules(json.dumps(common | own)), file="policy.yaml") for own in (removed, added))

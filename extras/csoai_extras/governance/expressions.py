@@ -8,8 +8,8 @@ from typing import Any
 from csoai_extras import require_extra
 
 with require_extra("governance"):
-    from cel_expr_python import cel
-    from cel_expr_python.ext import ext_strings
+    import cel_expr_python.cel as cel
+    import cel_expr_python.ext.ext_strings as ext_strings
 
 MAX_LENGTH = 20_000
 
