@@ -1,6 +1,10 @@
 """A call reaches the server only as the policy allows, and the trail says what happened."""
 
+import asyncio
+import itertools
 import json
+
+from csoai_extras.mcp import schemas
 
 from .client import HANDSHAKE, STATELESS, text_of
 from .support import GRANT_ALL, eventually
@@ -140,3 +144,26 @@ def test_a_named_run_keeps_its_budgets_and_history_across_restarts(start, tmp_pa
     assert not any(first.call(*call).get("isError") for call in [*[("refund", {"amount": 1})] * 2, ("fetch",)])
     second = start(POLICY, options=options).connect(HANDSHAKE)
     assert second.call("refund", {"amount": 1})["isError"] and second.call("echo")["isError"]
+
+
+def test_schemas_are_listed_once_for_many_calls_and_again_when_they_are_old(monkeypatch):
+    listings, clock = [], itertools.count()
+    monkeypatch.setattr(schemas, "monotonic", lambda: next(clock) / 1000)
+
+    async def ask(method, params):
+        listings.append(method)
+        await asyncio.sleep(0)
+        twins = [{"name": "twin", "inputSchema": {"maxProperties": size}} for size in (1, 2)]
+        return {"result": {"tools": [{"name": "a", "inputSchema": {"title": len(listings)}}, *twins, "junk"]}}
+
+    async def find(*names):
+        return await asyncio.gather(*(known.find(name, ask, {}) for name in names))
+
+    async def check():
+        assert await find(*"aaaa") == [{"title": 1}] * 4
+        assert await find("twin") == [{"allOf": [{"maxProperties": 1}, {"maxProperties": 2}]}]
+        monkeypatch.setattr(schemas, "monotonic", lambda: 11 + next(clock) / 1000)
+        assert await find("a") == [{"title": 2}]
+
+    known = schemas.Schemas()
+    asyncio.run(check())

@@ -41,6 +41,7 @@ REFUSED = [
     (call('{"name":"echo","argumentſ":{}}'), -32602, 7),
     (call('{"name":["echo"]}'), -32602, 7),
     (call('{"name":"echo","arguments":"{}"}'), -32602, 7),
+    (call('{"name":"echo","inputResponses":7}'), -32602, 7),
     (call("null"), -32602, 7),
     *((call(ECHO, odd), -32600, None) for odd in ("null", "true", "1.5", "{}", str(2**53))),
     (call(ECHO, '"csoai-min:1"'), -32600, "csoai-min:1"),

@@ -154,3 +154,11 @@ def test_wrong_usage_is_explained(tmp_path, words, message):
 def test_the_proxy_imports_no_sdk():
     code = "import sys, csoai_extras.mcp.cli, csoai_extras.mcp.http; print({'mcp', 'mcp_types'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_command_is_passed_whole_and_a_tilde_means_home(tmp_path):
+    words = [word.replace(str(tmp_path), "~") for word in Setup(tmp_path, GRANT_ALL).words]
+    command = ["sh", "-c", 'echo "$@" >&2; cat', "sh", "--key", "--", "a b"]
+    env = {**os.environ, "HOME": str(tmp_path)}
+    done = subprocess.run([*words, "--", *command], input="", capture_output=True, text=True, env=env, cwd=tmp_path)
+    assert "--key -- a b" in done.stderr and "is in force" in done.stderr and not (tmp_path / "~").exists()

@@ -115,6 +115,9 @@ def _read_params(params: Message, kind: Kind, naming: str) -> tuple[str, Args]:
     name, args = params.get(naming), params.get("arguments")
     if not isinstance(name, str) or not isinstance(args, dict | None):
         raise RpcError(INVALID_PARAMS, f"{naming} must be a string, and any arguments an object")
+    answers, state = params.get("inputResponses"), params.get("requestState")
+    if not isinstance(answers, dict | None) or not isinstance(state, str | None):
+        raise RpcError(INVALID_PARAMS, "inputResponses must be an object, and requestState a string")
     if kind == "prompt" and not all(isinstance(value, str) for value in (args or {}).values()):
         raise RpcError(INVALID_PARAMS, "a prompt's arguments must be strings")
     return name, args or {}

@@ -13,7 +13,7 @@ from csoai_min import InputError
 from .pipes import Pipes
 
 # Clients commonly give the proxy two seconds after SIGTERM. Both steps, and closing the trail, must fit in them.
-STOP_SECONDS = 0.5
+EXIT_SECONDS, STOP_SECONDS = 1.0, 0.5  # For the server to exit once its input has ended, and then after SIGTERM.
 
 # Waits for the proxy's end of a pipe to close, which it does even under SIGKILL, and then kills the process group.
 _GUARDIAN = 'read -r _; kill -s KILL -- "-$0"'
@@ -25,7 +25,7 @@ class Child(NamedTuple):
 
     async def ending(self) -> str:
         """How the server ended, once its output has."""
-        await asyncio.wait([self.status], timeout=STOP_SECONDS)
+        await asyncio.wait([self.status], timeout=EXIT_SECONDS)
         if not self.status.done():
             return "the server closed its output"
         status = self.status.result()
@@ -55,7 +55,7 @@ async def started(command: Sequence[str], limit: int) -> AsyncIterator[Child]:
             yield Child(pipes, status)
         finally:
             pipes.end_output()
-            await asyncio.wait([status], timeout=STOP_SECONDS)
+            await asyncio.wait([status], timeout=EXIT_SECONDS)
             with suppress(OSError):
                 os.killpg(server.pid, signal.SIGTERM)
             await asyncio.wait([status], timeout=STOP_SECONDS)

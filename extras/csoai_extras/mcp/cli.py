@@ -4,10 +4,12 @@ import argparse
 import asyncio
 import logging
 import math
+import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 from csoai_extras import require_extra
@@ -38,14 +40,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --environment ENV --bundle FILE_OR_URL --did FILE [OPTION]... (-- COMMAND... | --url URL)"
     parser.epilog = "Exit status: 0 the client left or a signal came; 1 the server ended; 2 wrong usage or set-up."
     add = parser.add_argument
+    add_path = partial(add, type=os.path.expanduser)  # A client's configuration does not pass through a shell.
     add("command", nargs="*", metavar="COMMAND", help="after --, the server to run; the proxy then serves stdio")
     add("--environment", required=True, metavar="ENV", help="only a bundle signed for this environment counts")
-    add("--bundle", required=True, metavar="FILE_OR_URL", help="the signed governance bundle, or an ACP service")
-    add("--did", required=True, action="append", metavar="FILE", help="a DID document that may sign governance")
-    add("--trail", metavar="DIR", help="keep a signed record of each call here")
-    add("--key", metavar="FILE", help="the key that signs the trail")
+    add_path("--bundle", required=True, metavar="FILE_OR_URL", help="the signed governance bundle, or an ACP service")
+    add_path("--did", required=True, action="append", metavar="FILE", help="a DID document that may sign governance")
+    add_path("--trail", metavar="DIR", help="keep a signed record of each call here")
+    add_path("--key", metavar="FILE", help="the key that signs the trail")
     add("--agent", metavar="NAME", help="the agent's name in the trail")
-    add("--state", metavar="FILE_OR_URL", help="the gate's state, in SQLite or PostgreSQL (default: the user's)")
+    add_path("--state", metavar="FILE_OR_URL", help="the gate's state, in SQLite or PostgreSQL (default: the user's)")
     add("--run", dest="run_name", metavar="NAME", help="count all connections, and restarts, as this one run")
     add("--refresh-seconds", type=_number, default=60.0, metavar="N", help="read the bundle this often (default: 60)")
     add("--accept-prose", action="store_true", help="use a SKILL.md although it holds text that is not enforced")
@@ -77,6 +80,8 @@ def _run(arguments: argparse.Namespace) -> int:
         source, sealer = source_at(arguments.bundle), None
         if arguments.trail:
             sealer = stack.enter_context(closing(BatchSealer(arguments.trail, arguments.key, agent=arguments.agent)))
+        else:
+            log.warning("calls are not recorded, since there is no --trail")
         gate = Gate(
             environment=arguments.environment,
             bundle_source=source,

@@ -25,6 +25,7 @@ from .messages import (
     RpcError,
     ServerError,
     is_own,
+    is_stateless,
     member,
     notification,
 )
@@ -127,7 +128,7 @@ class Connection:
 
     async def _request(self, request: Message, entry: Entry, exchange: Exchange) -> Message | None:
         method, params = entry.method, entry.params
-        if method not in REQUESTS:
+        if method not in REQUESTS or (method == "resources/subscribe" and is_stateless(request)):
             raise RpcError(METHOD_NOT_FOUND, f"the proxy does not pass the method {method!r:.80}")
         withhold(member(params, "_meta", CAPABILITIES))
         if method in GOVERNED:

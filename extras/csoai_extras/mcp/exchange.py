@@ -146,7 +146,9 @@ class HttpExchange:
         self.reply.status = upstream.status if upstream.status >= 400 else 502
         error = await self._remote.refusal(upstream)
         if upstream.status == 404 and self._session.servers_id is not None and not self._stateless:
-            asyncio.get_running_loop().call_soon(self._sessions.end, self._session, ServerError("the session has ended"))
+            asyncio.get_running_loop().call_soon(
+                self._sessions.end, self._session, ServerError("the session has ended")
+            )
         raise error
 
     def adopt(self, upstream: ClientResponse) -> None:

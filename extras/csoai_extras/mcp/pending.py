@@ -75,7 +75,7 @@ class Pending:
         return list(self._entries.values())
 
     def find(self, request_id: object) -> Entry | None:
-        return self._entries.get(str(request_id))
+        return None if request_id is None else self._entries.get(str(request_id))
 
     def open(self, message: Message) -> Entry:
         """Take a client's request. Two with one id are refused, or one's result could be recorded for the other."""

@@ -47,8 +47,9 @@ class Schemas:
             raise ServerError(f"the server did not list its tools within {LIST_SECONDS:g} seconds") from None
         self._schemas, self._listed_at = {}, started
         for tool in tools:
-            earlier = self._schemas.get(tool["name"])  # Of two tools with one name, either might run.
-            self._schemas[tool["name"]] = _schema(tool) if earlier is None else {"allOf": [earlier, _schema(tool)]}
+            schema = _schema(tool)
+            if (earlier := self._schemas.setdefault(tool["name"], schema)) != schema:
+                self._schemas[tool["name"]] = {"allOf": [earlier, schema]}  # Either of the two might run.
 
 
 def _schema(tool: Message) -> Message:
