@@ -1,7 +1,6 @@
 """Run an agent's calls in child processes that SIGKILL themselves at a chosen step.
 
-A step is the start or the end of a call into the operating system or SQLite, on any thread. If the step is the start
-of a write to the journal, half of the line is written first.
+A step is the start or the end of a call into the operating system or SQLite, on any thread.
 
     python -m tests.sealing.crashing FOLDER CALLS STEP...     one child for each step, all on one trail
     python -m tests.sealing.crashing FOLDER CALLS every       a fresh trail for each step in turn
@@ -15,11 +14,11 @@ import threading
 from pathlib import Path
 
 from csoai_extras.sealing import BatchSealer
-from tests.sealing.support import ruling
+from tests.sealing.support import ended, ruling
 from tests.support.evidence import KEY
 
 CHANGES = {"write", "writelines", "fsync", "fdatasync", "rename", "replace", "unlink", "ftruncate", "mkdir", "open"}
-CHANGES |= {"flock", "executemany", "execute"}
+CHANGES |= {"flock", "executescript", "execute", "connect", "close"}
 
 
 def die_at(step):
@@ -27,9 +26,6 @@ def die_at(step):
 
     def profile(frame, event, function):
         if event in ("c_call", "c_return") and function.__name__ in CHANGES and next(steps) == step:
-            if event == "c_call" and frame.f_code.co_name == "append_whole":
-                content = frame.f_locals["content"]
-                os.write(frame.f_locals["descriptor"], content[: len(content) // 2])
             os.kill(os.getpid(), signal.SIGKILL)
 
     threading.setprofile(profile)
@@ -37,16 +33,13 @@ def die_at(step):
 
 
 def agent(folder, calls, step):
-    """Like a resumed graph, it goes back to the last call whose tool ran, and so repeats that decision."""
-    ran = folder / "ran"
-    done = ran.read_text().split() if ran.exists() else ["0"]
-    tools = os.open(ran, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    first = int((done or ["0"])[-1])
+    tools, life = os.open(folder / "ran", os.O_WRONLY | os.O_APPEND | os.O_CREAT), os.urandom(4).hex()
     die_at(step)
     with BatchSealer(folder / "trail", key=KEY, max_events=3) as sealer:
-        for number in range(first, first + calls):
-            sealer("lookup", ruling(call_id=f"c{number}", tool_call_id=str(number)), {"n": number})
-            os.write(tools, b"%d\n" % number)
+        for number in range(calls):
+            sealer("lookup", decision := ruling(tool_call_id=f"{life}-{number}", bundle=b"{}"), {"n": number})
+            os.write(tools, f"{life}-{number}\n".encode())
+            sealer.result(ended(decision))
 
 
 def killed(folder, calls, step):

@@ -7,12 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-from csoai_extras.governance.ruling import NegativeControl, Ruling
+from csoai_extras.governance.ruling import CallResult, NegativeControl, Ruling
 from csoai_extras.sealing import BatchSealer, audit
 from csoai_min import verify_dir
 from tests.support.evidence import KEY, KEYS, ROOT
 
-ALLOWING = ("granted", "asserted", "approved", "exempt")
+ALLOWING = ("granted", "asserted", "approved", "exempt", "observed")
 
 
 def ruling(outcome="granted", call_id=None, **changes):
@@ -26,7 +26,17 @@ def ruling(outcome="granted", call_id=None, **changes):
     if outcome in ("asserted", "approved", "rejected"):
         facts["required_conditions"] = ("under 100 EUR",)
     facts |= {"allowed": outcome in ALLOWING, "reason": f"it is {outcome}"}
+    facts["decision_id"] = os.urandom(16).hex()
     return Ruling(**facts | {"call_id": os.urandom(16).hex() if call_id is None else call_id} | changes)
+
+
+def ended(decision, status="returned", value="done", seconds=0.25):
+    return CallResult("lookup", decision, status, seconds, value)
+
+
+def journal_file(folder):
+    [path] = Path(folder).glob("*/entries-2.*.sqlite")
+    return path
 
 
 def make_trail(folder, decisions=6, max_events=2, key=KEY, tool="lookup"):
@@ -49,7 +59,7 @@ def events(folder, keys=KEYS):
 
 
 def call_ids(folder):
-    return [event["observed"]["tool_call_id"] for event in events(folder) if "tool" in event["observed"]]
+    return [event["observed"]["tool_call_id"] for event in events(folder) if event["method"]["id"] == "csoai-min.gate"]
 
 
 def findings(folder, keys=KEYS, **options):
@@ -77,6 +87,18 @@ def python(code, *words):
     """Run code in a process of its own, where the names that most tests need are already imported."""
     start = "import os, sys\nfrom tests.sealing.support import *\n"
     return run(Path(sys.executable).name, "-c", start + code, *words)
+
+
+def leave_unsealed(folder, decisions=3, key="KEY"):
+    """Journal some decisions in a process that then dies. Returns its journal file."""
+    done = python(
+        f"from csoai_extras.signing.keys import load_key\nsealer = BatchSealer(sys.argv[1], key={key})\n"
+        f"for n in range({decisions}): sealer('lookup', ruling(tool_call_id=str(n)), {{}})\n"
+        "os._exit(0)",
+        folder,
+    )
+    assert done.returncode == 0, done.stderr
+    return journal_file(folder)
 
 
 def assert_issuer_accepts(folder, did_json):

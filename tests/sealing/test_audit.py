@@ -1,6 +1,6 @@
 """`csoai-min audit` on whole trails and on harmed ones."""
 
-import gc
+import itertools
 import json
 import os
 import shutil
@@ -9,17 +9,19 @@ import sys
 import tracemalloc
 from hashlib import sha256
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from csoai_extras.sealing import BatchSealer, audit
-from csoai_extras.sealing.timeline import text_lines
+from csoai_extras.cli import main
+from csoai_extras.sealing import BatchSealer, audit, find_trails, tail
+from csoai_extras.sealing.recorder import Recorder
 from csoai_extras.sealing.trail import Link
 from csoai_extras.signing.keys import SigningKey
-from csoai_min import load_keys, verify_dir
-from tests.sealing.support import batches, findings, make_trail, ruling, run
+from csoai_min import load_keys, verify_each
+from tests.sealing.support import batches, ended, leave_unsealed, make_trail, ruling, run
 from tests.support.evidence import DID_JSON, KEY, KEYS, event, forge_batch
 
 OTHER_KEY = SigningKey("did:web:other.invalid#key", bytes(range(32)))
@@ -61,28 +63,36 @@ def verdict(folder, keys=KEYS, **options):
 
 def test_the_timeline_says_what_the_agent_tried(tmp_path):
     with BatchSealer(tmp_path, key=KEY, max_events=2, keep_arguments=True) as sealer:
-        sealer("lookup", ruling(), {"order": "A-1"})
-        sealer("lookup", ruling(version="8"), {"order": "A-2"})
-        sealer("refund", ruling("approved", approver="night shift"), {})
-        sealer("wipe", ruling("denied", reason="not granted"), {})
+        sealer("lookup", first := ruling(), {"order": "A-1"})
+        sealer.result(ended(first))
+        sealer("find", second := ruling(version="8", subagent="helper"), {"order": "A-2"})
+        sealer("refund", ruling("approved", approver="night shift", capability="refund"), {})
+        sealer.result(ended(second, "raised", TimeoutError()))
+        sealer("wipe", ruling("denied", reason="not granted", capability="wipe"), {})
     done = cli(tmp_path)
     lines = done.stdout.splitlines()
     assert (done.returncode, done.stderr) == (0, "")
     assert [" ".join(line.split()[1:]) for line in lines[:4]] == [
-        'CONSISTENT granted lookup governance version 7; arguments {"order":"A-1"}',
-        'CONSISTENT granted lookup governance version 8; arguments {"order":"A-2"}',
-        'PARTIAL approved refund by "night shift"; governance version 7; arguments {}',
-        "DIVERGENT denied wipe governance version 7; not granted; arguments {}",
+        'CONSISTENT granted lookup governance version 7; finished after 0.250 s; arguments {"order":"A-1"}',
+        "CONSISTENT granted find as capability lookup; subagent helper; governance version 8; "
+        'failed with TimeoutError after 0.250 s; arguments {"order":"A-2"}',
+        'PARTIAL approved refund by "night shift"; governance version 7; no result recorded; arguments {}',
+        "DIVERGENT denied wipe governance version 7; arguments {}; not granted",
     ]
-    assert lines[5:8] == [
+    assert lines[5:] == [
         "4 decisions in 2 batches: 2 CONSISTENT, 1 DIVERGENT, 1 PARTIAL",
         f"signed by {KEY.key_id}",
         f"head {digest(tmp_path / '00000002')}",
+        "1 allowed call with no result recorded",
+        f"governance for environment test, said to be signed by {KEY.key_id}",
+        "the policy was not checked: --policy-did verifies it, and decides each call again",
+        "The trail is intact. Only --head can show that its end was not removed.",
     ]
     assert cli(tmp_path, "--summary").stdout.splitlines() == lines[5:]
     *rows, last = map(json.loads, cli(tmp_path, "--json").stdout.splitlines())
     assert [row["time"] for row in rows] == [line.split()[0] for line in lines[:4]]
     assert (rows[2]["type"], rows[2]["observed"]["approver"]) == ("decision", "night shift")
+    assert [row["result"] and row["result"]["status"] for row in rows] == ["returned", "raised", None, None]
     assert (last["type"], last["intact"], last["head"], last["findings"]) == ("trail", True, sealer.head, [])
 
 
@@ -96,16 +106,6 @@ def test_a_models_text_cannot_forge_a_line_or_a_column(tmp_path):
     first, second, blank, *_ = output.splitlines()
     assert (first.split()[1:3], blank) == (["DIVERGENT", "denied"], "")
     assert '  "wipe  by ops"  ' in second
-
-
-def test_the_quick_timeline_is_the_one_that_parsing_each_event_gives(tmp_path):
-    with BatchSealer(tmp_path, key=KEY) as sealer:
-        for change in [{}, {"approver": "a"}, {"approver": "b"}, {"reason": "r"}, {"version": "9"}] * 2:
-            sealer("one", ruling("rejected", **change), {})
-            sealer("two", ruling("approved", **change), {})
-    result = verify_dir(tmp_path / "00000001", KEYS)
-    spaced = tuple(event._replace(line=json.dumps(event.data).encode()) for event in result.events)
-    assert text_lines(result) == text_lines(result._replace(events=spaced))
 
 
 @settings(max_examples=40)
@@ -154,10 +154,9 @@ def test_only_a_head_proves_that_the_last_batch_was_removed(trail):
 def test_an_edited_batch_is_invalid_and_its_neighbours_are_not_accused(trail, name, file):
     path = trail / name / file
     path.write_bytes(path.read_bytes().replace(b"CONSISTENT", b"DIVERGENT"))
-    lines = []
-    report = audit(trail, KEYS, render=text_lines, write=lines.append)
+    report = audit(trail, KEYS)
     assert [(f.kind, f.verification, f.message[:8]) for f in report.findings] == [("unverified", "INVALID", name)]
-    assert "\n".join(lines).count("lookup") == 8
+    assert len(list(report.calls())) == 8
 
 
 @pytest.mark.parametrize("file", ["events.jsonl", "batch.json", "batch.signed.json"])
@@ -199,7 +198,7 @@ def test_a_batch_of_no_trail_is_foreign(trail):
     assert verdict(trail) == (1, ["foreign"])
 
 
-@pytest.mark.parametrize(("key", "found"), [(KEY, ["foreign"]), (OTHER_KEY, ["unverified", "foreign"])])
+@pytest.mark.parametrize(("key", "found"), [(KEY, ["foreign"]), (OTHER_KEY, ["unverified", "missing"])])
 def test_a_rewritten_batch_is_not_the_one_that_its_successor_names(trail, key, found):
     resign(trail / "00000003", key)
     assert verdict(trail) == (1, found)
@@ -215,31 +214,7 @@ def test_another_pinned_signer_cannot_continue_the_trail(trail, tmp_path):
 def test_two_continuations_of_one_trail_are_found(trail, tmp_path):
     fork = make_trail(shutil.copytree(trail, tmp_path / "fork"), 2)
     shutil.copytree(fork / "00000006", make_trail(trail, 2) / "forked")
-    assert [f.message for f in audit(trail, KEYS).findings] == [
-        "forked is another version of batch 6, which is in 00000006"
-    ]
-
-
-def test_a_journal_that_is_put_back_and_sealed_again_is_found(tmp_path):
-    with BatchSealer(tmp_path, key=KEY) as sealer:
-        sealer("lookup", ruling(), {})
-        saved = (tmp_path / "journal/open.log").read_bytes()
-    (make_trail(tmp_path) / "journal/open.log").write_bytes(saved)
-    assert findings(tmp_path) == []
-    BatchSealer(tmp_path, key=KEY).close()
-    assert verdict(tmp_path) == (1, ["repeated"])
-
-
-def test_an_unsealed_tail_is_reported_and_nothing_is_changed(trail):
-    def snapshot():
-        return {path: path.is_file() and path.read_bytes() for path in trail.rglob("*")}
-
-    with BatchSealer(trail, key=KEY) as sealer:
-        sealer("waiting", ruling(), {})
-        before, done = snapshot(), cli(trail)
-        assert snapshot() == before
-    assert (done.returncode, "waiting" in done.stdout) == (3, False)
-    assert "UNSEALED  the journal holds 1 decision that" in done.stdout
+    assert [f.message for f in audit(trail, KEYS).findings] == ["forked is another version of batch 6, in 00000006"]
 
 
 def test_a_later_trail_format_is_unchecked_and_not_accused(trail):
@@ -279,7 +254,8 @@ def test_wrong_usage_and_empty_folders(trail, tmp_path):
         ([trail, "--did", tmp_path / "absent.json"], 2, "cannot use"),
         ([tmp_path / "absent"], 3, "No such file"),
         ([DID_JSON], 3, "Not a directory"),
-        ([tmp_path], 3, "holds no batch"),
+        ([trail / "journal"], 3, "holds no batch"),
+        ([trail, "--since", "soon"], 2, "is not like 2027-01-31"),
     ]:
         done = cli(*words)
         assert (done.returncode, message in done.stdout + done.stderr) == (status, True), done
@@ -287,30 +263,26 @@ def test_wrong_usage_and_empty_folders(trail, tmp_path):
 
 
 def long_trail(folder, count):
-    previous = None
+    previous, recorder = None, Recorder(b"k", None, False)
     for number in range(1, count + 1):
         link = Link("a" * 32, number, previous, f"{number:032x}")
-        previous = digest(forge_batch(folder / f"{number:08}", [event()], trail=link.member()))
+        events = [json.loads(recorder.decision("t", ruling(), {}).line)]
+        previous = digest(forge_batch(folder / f"{number:08}", events, trail=link.member()))
     return folder
 
 
 def test_a_long_trail_takes_no_more_memory_and_any_number_of_workers(tmp_path):
     def peak(folder):
-        held = []
-
-        def write(text):
-            gc.collect()  # Empties Python's free lists too.
-            held.append(tracemalloc.get_traced_memory()[0])
-
         tracemalloc.start()
         try:
-            assert audit(folder, KEYS, render=text_lines, write=write)
+            report = audit(folder, KEYS)
+            assert sum(call.lacks_result for call in report.calls()) == report.without_result == report.batches
+            return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-        return max(held)
 
     short, long = long_trail(tmp_path / "short", 150), long_trail(tmp_path / "long", 900)
-    assert peak(long) < peak(short) + 40_000
+    assert peak(long) < peak(short) + 200_000
     shutil.rmtree(long / "00000800")
     alone, shared = cli(long, "--workers", "1"), cli(long, "--workers", "3")
     assert (shared.returncode, shared.stdout) == (1, alone.stdout)
@@ -325,3 +297,145 @@ def test_audit_needs_no_posix_locks(trail):
     assert run("python", "-c", code, "audit", trail, "--did", DID_JSON).returncode == 0
     done = run("python", "-c", "import sys; sys.modules['fcntl'] = None; from csoai_extras.sealing import BatchSealer")
     assert "need POSIX" in done.stderr
+
+
+JUNK = {
+    "a stray file": {"events.jsonl": b""},
+    "an envelope that nobody signed": {"batch.signed.json": None, "events.jsonl": b""},
+    "a later format": {
+        "batch.json": b"{}",
+        "batch.signed.json": b'{"schema": "csoai.signed-run/9"}',
+        "events.jsonl": b"",
+    },
+    "a link that claims the place": {"batch.json": None},
+}
+
+
+@pytest.mark.parametrize("junk", JUNK.values(), ids=JUNK)
+@pytest.mark.parametrize("name", ["00000003", "00000005"])
+@pytest.mark.parametrize("junk_name", [None, "other"])
+def test_a_junk_folder_does_not_hide_that_a_batch_was_removed(trail, junk, name, junk_name):
+    head, link, removed = digest(trail / "00000005"), link_of(trail / name), digest(trail / name)
+    lookalikes = {
+        "batch.json": {"trail": link},
+        "batch.signed.json": {
+            "payload": {"artifact": {"sha256": removed}},
+            "signature": {"did": KEY.key_id, "sig_ed25519": "00" * 64},
+        },
+    }
+    shutil.rmtree(trail / name)
+    (folder := trail / (junk_name or name)).mkdir()
+    for file, content in junk.items():
+        (folder / file).write_bytes(json.dumps(lookalikes[file]).encode() if content is None else content)
+    (trail / "batch.json").touch()
+    status, found = verdict(trail, head=head)
+    assert status == 1
+    assert "missing" in found or junk is JUNK["an envelope that nobody signed"], "that one is INVALID itself"
+
+
+def test_batches_under_a_key_that_is_not_pinned_are_not_called_missing(tmp_path):
+    make_trail(tmp_path, key=SigningKey(f"{KEY.did}#old", bytes(32)))
+    assert verdict(make_trail(tmp_path)) == (3, ["unverified"] * 3)
+    shutil.rmtree(tmp_path / "00000002")
+    assert [f.message for f in audit(tmp_path, KEYS).findings if f.kind == "missing"] == [
+        "batch 2 is not here, though 00000004 is batch 4"
+    ]
+
+
+def test_two_batches_of_one_journal_file_are_found(trail):
+    resign(trail / "00000005", segment=link_of(trail / "00000002")["segment"])
+    assert verdict(trail) == (1, ["repeated"])
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+
+
+def test_a_running_agents_tail_is_no_finding_until_it_is_overdue(trail, monkeypatch):
+    with BatchSealer(trail, key=KEY, max_age=3600) as sealer:
+        sealer("waiting", ruling(bundle=b"{}"), {})
+        before, done = snapshot(trail), cli(trail)
+        assert snapshot(trail) == before
+        assert (done.returncode, "waiting" in done.stdout) == (0, False)
+        assert "an agent is running, and has journalled 1 record not yet due" in done.stdout
+        monkeypatch.setattr(tail, "_GRACE_SECONDS", -3600)
+        assert verdict(trail) == (3, ["unsealed"])
+
+
+def test_a_dead_agents_tail_is_a_finding_and_nothing_is_changed(trail):
+    leave_unsealed(trail)
+    before, done = snapshot(trail), cli(trail)
+    assert snapshot(trail) == before
+    assert (done.returncode, "UNSEALED  the journal holds 3 records that" in done.stdout) == (3, True)
+
+
+def test_questions_are_joined_with_their_answers_across_batches(tmp_path):
+    with BatchSealer(tmp_path, key=KEY, max_events=1) as sealer:
+        for outcome, question in [("asked", "a"), ("asked", "b"), ("asked", "c"), ("rejected", "c"), ("approved", "a")]:
+            sealer("refund", ruling(outcome, question_id=question, approver="Ana" * (outcome != "asked")), {})
+    report = audit(tmp_path, KEYS)
+    assert [call.words for call in report.calls()] == [
+        "put to a human",
+        "put to a human, not answered",
+        "put to a human",
+        "rejected by Ana",
+        "approved by Ana",
+    ]
+    assert (report.without_answer, report.without_result, bool(report)) == (1, 1, True)
+
+
+def test_the_calls_of_several_sealers_are_in_order_of_time(tmp_path, monkeypatch):
+    clock = itertools.count(1_800_000_000)
+    monkeypatch.setattr("csoai_extras.sealing.recorder.time", SimpleNamespace(time=lambda: next(clock)))
+    with BatchSealer(tmp_path, KEY, max_events=3) as one, BatchSealer(tmp_path, KEY, max_events=7) as two:
+        for number in range(30):
+            (one, two)[number % 2]("t", ruling(tool_call_id=str(number)), {})
+    assert [call.tool_call_id for call in audit(tmp_path, KEYS).calls()] == list(map(str, range(30)))
+
+
+def test_filters_narrow_the_timeline_and_not_the_checks(tmp_path, monkeypatch, capsys):
+    def shown(*words):
+        assert main(["audit", str(tmp_path), "--did", str(DID_JSON), "--json", *words]) == 1
+        *rows, last = map(json.loads, capsys.readouterr().out.splitlines())
+        assert sum(last["states"].values()) == 4
+        return "".join(row["observed"]["tool_call_id"] for row in rows)
+
+    make_trail(tmp_path, 1)
+    calls = [("a", "crm_read", "granted"), ("b", "crm_wipe", "denied"), ("c", "pay", "approved"), ("d", "pay", "asked")]
+    with monkeypatch.context() as patch, BatchSealer(tmp_path, key=KEY) as sealer:
+        for day, (name, tool, outcome) in enumerate(calls):
+            patch.setattr("csoai_extras.sealing.recorder.time", SimpleNamespace(time=lambda d=day: d * 86400 + 3600))
+            sealer(tool, decision := ruling(outcome, tool_call_id=name), {})
+            if name == "c":
+                sealer.result(ended(decision, "raised"))
+    shutil.rmtree(tmp_path / "00000001")
+    assert shown("--tool", "crm_*") == "ab"
+    assert shown("--outcome", "denied", "--outcome", "asked") == "bd"
+    assert shown("--outcome", "allowed", "--tool", "pay") == shown("--outcome", "raised") == "c"
+    assert shown("--outcome", "no_result") == "a"
+    assert shown("--since", "1970-01-02", "--until", "1970-01-03") == "bc"
+    assert shown("--since", "1970-01-02T03:00+02:00", "--until", "1970-01-03T01:00Z") == "b"
+    assert (shown("--since", "7d"), shown("--until", "12h")) == ("", "abcd")
+
+
+def test_several_trails_or_a_folder_of_them(tmp_path):
+    one, two = make_trail(tmp_path / "agents/one"), make_trail(tmp_path / "agents/eu/two")
+    forge_batch(tmp_path / "agents/reports/00000001", [event()])
+    (tmp_path / "agents/loop").symlink_to(tmp_path / "agents")
+    shutil.rmtree(two / "journal")
+    assert find_trails(tmp_path) == [two, one]
+    assert (find_trails(one), find_trails(tmp_path / "agents/reports")) == ([one], [])
+    done = cli(tmp_path, "--summary")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "2 of 2 trails are intact.")
+    assert cli(tmp_path, "--head", "0" * 64).returncode == 2
+    shutil.rmtree(two / "00000002")
+    done = run("csoai-min", "audit", one, two, one, "--did", DID_JSON, "--json", "--summary")
+    trails = [(row["directory"], row["intact"]) for row in map(json.loads, done.stdout.splitlines())]
+    assert (done.returncode, trails) == (1, [(str(one), True), (str(two), False)])
+
+
+def test_results_that_are_verified_already_give_the_same_findings(trail, monkeypatch):
+    shutil.rmtree(trail / "00000002")
+    results, expected = list(verify_each([trail], KEYS, keep_events=False)), audit(trail, KEYS).findings
+    monkeypatch.setattr("csoai_extras.sealing.auditor.verify_dir", None)
+    assert audit(trail, KEYS, verified=results).findings == expected != []

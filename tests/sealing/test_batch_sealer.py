@@ -1,4 +1,4 @@
-"""Rolling, sharing a folder, resuming, and starting on what was left behind."""
+"""Signing batches, sharing a folder, and starting on what was left behind."""
 
 import asyncio
 import json
@@ -6,35 +6,29 @@ import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from hashlib import md5
-from unittest import mock
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from csoai_extras.sealing import BatchSealer, Sealers, audit, disk, journal
-from csoai_extras.sealing.seen import Seen
-from csoai_extras.sealing.segments import Entry
+from csoai_extras.sealing import BatchSealer, audit, journal
 from csoai_extras.signing.keys import SigningKey, generate_key
 from csoai_min import InputError, load_keys
-from tests.sealing.support import batches, call_ids, events, findings, make_trail, python, ruling, wait_for
+from tests.sealing.support import (
+    batches,
+    call_ids,
+    ended,
+    events,
+    findings,
+    leave_unsealed,
+    make_trail,
+    python,
+    ruling,
+    wait_for,
+)
 from tests.support.evidence import KEY, KEYS, forge_batch
 
 
 def sizes(folder):
     return [len((batch / "events.jsonl").read_bytes().splitlines()) for batch in batches(folder)]
-
-
-def leave_unsealed(folder, decisions=3, key="KEY"):
-    done = python(
-        f"from csoai_extras.signing.keys import load_key\nsealer = BatchSealer(sys.argv[1], key={key})\n"
-        f"for n in range({decisions}): sealer('lookup', ruling(call_id=f'c{{n}}', tool_call_id=str(n)), {{}})\n"
-        "os._exit(0)",
-        folder,
-    )
-    assert done.returncode == 0, done.stderr
-    return folder / "journal" / "open.log"
 
 
 def test_it_rolls_by_count_and_on_close(tmp_path):
@@ -55,7 +49,7 @@ def test_it_rolls_by_age_with_no_further_call(tmp_path):
 
 
 def test_it_rolls_by_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "MAX_SEGMENT_BYTES", 15_000)
+    monkeypatch.setattr(journal, "MAX_FILE_BYTES", 15_000)
     with BatchSealer(tmp_path, key=KEY, keep_arguments=True) as sealer:
         for _ in range(5):
             sealer("write", ruling(), {"text": "x" * 10_000})
@@ -105,35 +99,6 @@ def test_a_change_of_working_folder_does_not_move_the_trail(tmp_path, monkeypatc
     assert sizes(tmp_path / "a b?#%/trail") == [1]
 
 
-def test_the_decision_is_synced_before_the_call_returns(tmp_path, monkeypatch):
-    synced = []
-    monkeypatch.setattr(
-        os, "fdatasync", lambda descriptor: synced.append(os.pread(descriptor, 2**20, 0)), raising=False
-    )
-    with BatchSealer(tmp_path, key=KEY) as sealer:
-        for name in ("first", "second"):
-            sealer(name, ruling(), {})
-            assert f'"tool":"{name}"'.encode() in synced[-1]
-
-
-def test_concurrent_calls_share_a_sync_and_none_returns_before_its_own(tmp_path, monkeypatch):
-    durable = []
-
-    def slow_sync(descriptor):
-        content = os.pread(descriptor, 2**20, 0)
-        wait_for(lambda: os.pread(descriptor, 2**20, 0).count(b"\n") == 17)
-        durable.append(content)
-
-    def call(number):
-        sealer(f"tool-{number}", ruling(), {})
-        return f'"tool":"tool-{number}"'.encode() in durable[-1]
-
-    monkeypatch.setattr(disk, "sync", slow_sync)
-    with BatchSealer(tmp_path, key=KEY) as sealer, ThreadPoolExecutor(16) as pool:
-        assert all(pool.map(call, range(16)))
-        assert len(durable) <= 3
-
-
 def test_threads_tasks_and_a_second_sealer_share_a_folder(tmp_path):
     async def tasks(sealer):
         calls = [asyncio.to_thread(sealer, "t", ruling(tool_call_id=f"a{n}"), {}) for n in range(100)]
@@ -148,14 +113,13 @@ def test_threads_tasks_and_a_second_sealer_share_a_folder(tmp_path):
     assert findings(tmp_path) == []
 
 
-def test_forked_workers_may_use_their_parents_sealer_even_for_the_same_calls(tmp_path):
+def test_forked_workers_may_use_their_parents_sealer(tmp_path):
     done = python(
         """
 import multiprocessing, threading
 def work(name):
     for n in range(150):
         sealer("t", ruling(tool_call_id=f"{name}-{n}"), {})
-        sealer("t", ruling(call_id=f"shared-{n}", tool_call_id=f"shared-{n}"), {})
 with BatchSealer(sys.argv[1], key=KEY, max_events=11) as sealer:
     busy = threading.Thread(target=work, args=["p"])
     busy.start()
@@ -167,126 +131,17 @@ with BatchSealer(sys.argv[1], key=KEY, max_events=11) as sealer:
         tmp_path,
     )
     assert done.returncode == 0, done.stderr
-    assert sorted(call_ids(tmp_path)) == sorted(f"{name}-{n}" for name in [*"abcp", "shared"] for n in range(150))
+    assert sorted(call_ids(tmp_path)) == sorted(f"{name}-{n}" for name in "abcp" for n in range(150))
     assert findings(tmp_path) == []
 
 
-def test_a_repeated_decision_is_sealed_once_however_much_later(tmp_path):
-    again = ("lookup", ruling(call_id="paused", tool_call_id="paused"), {"a": 1})
-    with BatchSealer(tmp_path, key=KEY) as sealer:
-        sealer(*again)
-        sealer(*again)
-    make_trail(tmp_path)
-    with BatchSealer(tmp_path, key=KEY) as sealer:
-        sealer(*again)
-    assert call_ids(tmp_path).count("paused") == 1
-
-
-def test_a_resumed_call_that_differs_is_sealed_again(tmp_path):
-    with BatchSealer(tmp_path, key=KEY) as sealer:
-        for tool, outcome, value in [("a", "granted", 1), ("a", "denied", 1), ("a", "granted", 2), ("b", "granted", 1)]:
-            sealer(tool, ruling(outcome, "one-call"), {"value": value})
-    assert sizes(tmp_path) == [4]
-
-
-def test_the_next_start_seals_what_was_journalled_and_drops_half_a_line(tmp_path):
-    segment = leave_unsealed(tmp_path)
-    segment.write_bytes(segment.read_bytes() + b"0123 half a li")
-    assert findings(tmp_path) == ["unsealed"]
-    with BatchSealer(tmp_path, key=KEY):
-        assert call_ids(tmp_path) == ["0", "1", "2"]
-        assert findings(tmp_path) == []
-
-
-def test_half_a_line_from_a_process_that_died_does_not_spoil_the_survivors_next(tmp_path):
-    with BatchSealer(tmp_path, key=KEY) as sealer:
-        sealer("lookup", ruling(tool_call_id="before"), {})
-        with open(tmp_path / "journal/open.log", "ab") as file:
-            file.write(b"0123 half a li")
-        sealer("lookup", ruling(tool_call_id="after"), {})
-    assert (call_ids(tmp_path), findings(tmp_path)) == (["before", "after"], [])
-
-
-def test_a_survivor_still_knows_old_calls_after_another_failed_halfway_through_a_roll(tmp_path, monkeypatch):
-    def fail(*paths):
-        raise OSError
-
-    monkeypatch.setattr(disk, "sync", lambda descriptor: None)
-    entries = [Entry(md5(b"%d" % number).hexdigest().encode(), b"{}") for number in range(1000)]
-    survivor, other = (journal.Journal(tmp_path, b"", 2000) for _ in range(2))
-    for number, entry in enumerate(entries):
-        survivor.append(entry)
-        if number == 499:
-            survivor.close_segment()
-    monkeypatch.setattr(os, "rename", fail)
-    with pytest.raises(OSError):
-        other.close_segment()
-    monkeypatch.setattr(Seen, "close", mock.create_autospec(Seen.close, side_effect=Seen.close))
-    for entry in entries:
-        survivor.append(entry)
-    assert Seen.close.called, "what SQLite had cached is out of date"
-    assert (tmp_path / "open.log").read_bytes().count(b"\n") == 501
-
-
-def test_an_edited_journal_line_is_never_signed_and_shows_as_a_gap(tmp_path):
-    segment = leave_unsealed(tmp_path)
-    segment.write_bytes(segment.read_bytes().replace(b'"tool_call_id":"1"', b'"tool_call_id":"forged"'))
-    BatchSealer(tmp_path, key=KEY).close()
-    assert call_ids(tmp_path) == ["0", "2"]
-    assert events(tmp_path)[-1]["observed"]["lost"] == 1
-    assert findings(tmp_path) == ["gap"]
-    assert [b"forged" in path.read_bytes() for path in segment.parent.glob("*.damaged")] == [True]
-
-
-@pytest.fixture(scope="module")
-def journalled(tmp_path_factory):
-    return leave_unsealed(tmp_path_factory.mktemp("journalled")).read_bytes()
-
-
-@settings(max_examples=60)
-@given(st.data(), st.binary(min_size=1, max_size=40) | st.just(b"\n") | st.just(bytes(1500)))
-def test_whatever_damages_the_entries_each_is_sealed_as_it_was_or_leaves_a_gap(
-    tmp_path_factory, journalled, data, harm
-):
-    at = data.draw(st.integers(journalled.index(b"\n") + 1, len(journalled) - len(harm) - 1))
-    harmed = journalled[:at] + harm + journalled[at + len(harm) :]
-    (folder := tmp_path_factory.mktemp("harmed") / "journal").mkdir()
-    (folder / "open.log").write_bytes(harmed)
-    BatchSealer(folder.parent, key=KEY).close()
-    whole = [str(n) for n, line in enumerate(journalled.splitlines()[1:]) if line in harmed.split(b"\n")]
-    assert (call_ids(folder.parent), findings(folder.parent)) == (whole, ["gap"] * (harmed != journalled))
-
-
-def test_a_call_that_cannot_be_understood_raises_and_leaves_a_gap(tmp_path):
-    with BatchSealer(tmp_path, key=KEY) as sealer, pytest.raises(AttributeError):
-        sealer("lookup", None, {})
-    assert (sealer.lost, findings(tmp_path)) == (1, ["gap"])
-
-
-def test_a_damaged_header_loses_no_entry(tmp_path):
-    segment = leave_unsealed(tmp_path)
-    segment.write_bytes(b"\0" * 20 + segment.read_bytes()[20:])
-    BatchSealer(tmp_path, key=KEY).close()
-    assert (call_ids(tmp_path), findings(tmp_path)) == (["0", "1", "2"], [])
-
-
-@pytest.mark.parametrize("name", ["seen-1.sqlite", "head.json", "."])
+@pytest.mark.parametrize("name", ["head.json", "."])
 @pytest.mark.parametrize("harm", ["remove", "spoil"])
 def test_the_trail_goes_on_without_the_journals_own_notes(tmp_path, name, harm):
     path = make_trail(tmp_path) / "journal" / name
     for file in list(path.iterdir()) if path.is_dir() else [path]:
         file.unlink() if harm == "remove" else file.write_bytes(b"\xff" * 5000)
     assert (len(call_ids(make_trail(tmp_path))), findings(tmp_path)) == (12, [])
-
-
-def test_a_folder_that_is_removed_while_in_use_is_made_again(tmp_path):
-    with BatchSealer(tmp_path / "trail", key=KEY) as sealer:
-        sealer("lookup", ruling(), {})
-        shutil.rmtree(tmp_path / "trail")
-        for number in range(3):
-            sealer("lookup", ruling(tool_call_id=str(number)), {})
-    assert len(call_ids(tmp_path / "trail")) + sealer.lost == 3
-    assert call_ids(tmp_path / "trail")[-2:] == ["1", "2"]
 
 
 def test_a_sealer_does_not_heal_a_trail_whose_last_batch_was_removed(tmp_path):
@@ -317,19 +172,6 @@ def test_another_dids_trail_is_refused(tmp_path):
         BatchSealer(make_trail(tmp_path), key=SigningKey("did:web:other.invalid#k", bytes(32)))
 
 
-def test_a_journal_or_trail_from_a_later_release_is_refused_and_untouched(tmp_path):
-    segment = leave_unsealed(tmp_path / "a")
-    segment.write_bytes(later := segment.read_bytes().replace(b"journal/1", b"journal/2"))
-    with pytest.raises(InputError, match="journal/2"):
-        BatchSealer(tmp_path / "a", key=KEY)
-    assert segment.read_bytes() == later
-    assert "journal/2" in audit(tmp_path / "a", KEYS).findings[0].message
-    head = make_trail(tmp_path / "b") / "journal" / "head.json"
-    head.write_text(json.dumps({"trail": {"schema": "csoai-min.trail/2"}}))
-    with pytest.raises(InputError, match="trail/2"):
-        BatchSealer(tmp_path / "b", key=KEY)
-
-
 @pytest.mark.parametrize(
     "options",
     [{"max_events": 0}, {"max_age": -1}, {"max_age": float("nan")}, {"max_age": "60"}, {"key": "absent.json"}],
@@ -346,20 +188,99 @@ def test_a_folder_that_cannot_be_used_is_refused_at_once(tmp_path):
         BatchSealer(tmp_path / "file", key=KEY)
 
 
-def test_one_failing_sealer_does_not_keep_a_decision_from_the_others(tmp_path, caplog):
-    with Sealers(lambda *call: 1 / 0, BatchSealer(tmp_path, key=KEY)) as both:
-        both("lookup", ruling(), {})
-    assert sizes(tmp_path) == [1]
-    assert "ZeroDivisionError" in caplog.text
-
-
 def test_the_sealer_and_audit_need_only_the_bare_install(tmp_path):
     done = python(
         """
-sys.modules.update(dict.fromkeys(["httpx", "yaml", "markdown_it"]))
+sys.modules.update(dict.fromkeys(["httpx", "yaml", "markdown_it", "sqlalchemy", "msgspec", "platformdirs"]))
 assert audit(make_trail(sys.argv[1]), KEYS)
 from csoai_extras.sealing import WitnessSealer
 """,
         tmp_path,
     )
     assert "MissingExtraError: this needs the [governance] extra" in done.stderr
+
+
+def test_every_ruling_has_a_record_even_if_it_repeats_an_earlier_one(tmp_path):
+    again = ("lookup", ruling(call_id="retried", tool_call_id="retried"), {"a": 1})
+    for _ in range(2):
+        with BatchSealer(tmp_path, key=KEY) as sealer:
+            sealer(*again)
+            sealer(*again)
+    assert (call_ids(tmp_path), findings(tmp_path)) == (["retried"] * 4, [])
+
+
+def test_the_next_start_signs_what_was_journalled(tmp_path):
+    leave_unsealed(tmp_path)
+    assert findings(tmp_path) == ["unsealed"]
+    with BatchSealer(tmp_path, key=KEY):
+        assert (call_ids(tmp_path), findings(tmp_path)) == (["0", "1", "2"], [])
+
+
+def test_a_running_sealer_signs_what_a_dead_one_left(tmp_path):
+    with BatchSealer(tmp_path, key=KEY, max_age=0.05):
+        python("BatchSealer(sys.argv[1], key=KEY)('lookup', ruling(), {}); os._exit(0)", tmp_path)
+        wait_for(lambda: sizes(tmp_path) == [1])
+
+
+def test_a_decision_is_synced_and_a_result_is_not(tmp_path, monkeypatch):
+    statements, connect = [], journal._connect
+
+    def traced(path):
+        (database := connect(path)).set_trace_callback(statements.append)
+        return database
+
+    monkeypatch.setattr(journal, "_connect", traced)
+    with BatchSealer(tmp_path, key=KEY) as sealer:
+        for _ in range(2):
+            sealer("lookup", decision := ruling(bundle=b"{}"), {})
+            sealer.result(ended(decision))
+    modes, mode = [], None
+    for statement in statements:
+        mode = statement.split()[-1].strip(";") if "synchronous" in statement else mode
+        modes += [mode] * statement.startswith("INSERT INTO entries")
+    assert modes == ["NORMAL", "FULL", "NORMAL", "FULL", "NORMAL"], "the bundle, then decisions and results in turn"
+
+
+def test_a_bundle_is_durable_with_its_decision_and_is_kept_once(tmp_path):
+    def kept():
+        return [json.loads((batch / "batch.json").read_bytes()).get("governance") for batch in batches(tmp_path)]
+
+    python(
+        "BatchSealer(sys.argv[1], key=KEY)('t', ruling(bundle='\"é\"'.encode()), {}); os.kill(os.getpid(), 9)", tmp_path
+    )
+    with BatchSealer(tmp_path, key=KEY, max_events=1) as sealer:
+        for bundle in ('"é"', "2", "2"):
+            sealer("t", ruling(bundle=bundle.encode()), {})
+    assert kept() == [['"é"'], None, ["2"], None]
+    assert len(events(tmp_path)) == 4
+
+
+def test_a_new_trail_in_the_same_place_gets_the_bundle_again(tmp_path):
+    with BatchSealer(tmp_path / "trail", key=KEY) as sealer:
+        for name in ("old", "new"):
+            sealer("t", ruling(bundle=b"1"), {})
+            sealer.flush()
+            moved = (tmp_path / "trail").rename(tmp_path / name)
+            assert json.loads((moved / "00000001/batch.json").read_bytes())["governance"] == ["1"]
+
+
+def test_a_journal_that_is_put_back_is_not_signed_twice(tmp_path):
+    leave_unsealed(trail := make_trail(tmp_path / "trail", 2))
+    saved = shutil.copytree(trail / "journal", tmp_path / "saved")
+    shutil.copytree(saved, make_trail(trail) / "journal", dirs_exist_ok=True)
+    assert findings(trail) == []
+    BatchSealer(trail, key=KEY).close()
+    assert (len(call_ids(trail)), findings(trail)) == (11, [])
+
+
+def test_a_journal_or_trail_from_a_later_release_is_refused_and_untouched(tmp_path):
+    path = leave_unsealed(tmp_path / "a")
+    later = path.rename(path.with_name("entries-3.sqlite"))
+    with pytest.raises(InputError, match="journal format 3"):
+        BatchSealer(tmp_path / "a", key=KEY)
+    assert later.exists()
+    assert "journal format 3" in audit(tmp_path / "a", KEYS).findings[0].message
+    head = make_trail(tmp_path / "b") / "journal" / "head.json"
+    head.write_text(json.dumps({"trail": {"schema": "csoai-min.trail/2"}}))
+    with pytest.raises(InputError, match="trail/2"):
+        BatchSealer(tmp_path / "b", key=KEY)

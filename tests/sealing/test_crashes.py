@@ -1,12 +1,14 @@
-"""After kill -9, every tool that ran has exactly one record."""
+"""After kill -9 or a signal, every tool that ran has exactly one record."""
 
 import random
 import subprocess
 import sys
 
+import pytest
+
 from csoai_extras.sealing import BatchSealer, audit
 from csoai_min import verify_each
-from tests.sealing.support import call_ids, findings, run, wait_for
+from tests.sealing.support import call_ids, findings, python, run, wait_for
 from tests.support.evidence import KEY, KEYS, ROOT
 
 
@@ -26,13 +28,15 @@ def assert_recovers(folder, least=0):
     assert len(ran) >= least
     if recorded:
         assert findings(trail) == []
+        report = audit(trail, KEYS)
+        assert all(report.store.bundle(call.bundle_sha256) for call in report.calls() if call.bundle_sha256)
         assert all(verify_each([trail], KEYS))
     assert not list(trail.rglob(".partial-*"))
 
 
 def test_fifty_seeded_kills_of_one_trail(tmp_path):
     chance = random.Random(6)
-    assert crash(tmp_path, 1000, *[chance.randrange(1, 400) for _ in range(50)]) == 50
+    assert crash(tmp_path, 1000, *[chance.randrange(1, 700) for _ in range(50)]) == 50
     assert_recovers(tmp_path, least=100)
 
 
@@ -70,3 +74,48 @@ def test_processes_that_share_a_folder_outlive_each_others_deaths(tmp_path):
             worker.kill()
             worker.wait()
     assert_recovers(tmp_path, least=160)
+
+
+HANDLED = """
+import faulthandler, itertools, random, signal
+
+def agent(folder, step, ending):
+    def handler(*_):
+        sealer.close()
+        if ending != "carry on":
+            (sys.exit if ending == "exit" else os._exit)(0)
+
+    def profile(frame, event, function):
+        if event in ("call", "c_return") and next(steps) == step:  # Where Python runs a signal's handler.
+            signal.raise_signal(signal.SIGTERM)
+
+    tools, steps = os.open(folder / "ran", os.O_WRONLY | os.O_APPEND | os.O_CREAT), itertools.count()
+    sealer = BatchSealer(folder / "trail", key=KEY, max_events=2)
+    signal.signal(signal.SIGTERM, handler)
+    sys.setprofile(profile)
+    for number in range(3):
+        sealer("lookup", ruling(tool_call_id=str(number)), {})
+        os.write(tools, b"%d\\n" % number)
+    sealer.flush()
+    sealer.close()
+
+chance = random.Random(11)
+for number in range(60):
+    (folder := Path(sys.argv[1], str(number))).mkdir()
+    step = chance.randrange(1400)
+    if os.fork() == 0:
+        faulthandler.dump_traceback_later(60, exit=True)
+        agent(folder, step, sys.argv[2])
+        sys.exit(0)
+    assert os.wait()[1] == 0, f"a signal at step {step} hung or failed"
+"""
+
+
+@pytest.mark.parametrize("ending", ["carry on", "exit", "die"])
+def test_close_in_a_signal_handler_at_any_moment(tmp_path, ending):
+    done = python(HANDLED, tmp_path, ending)
+    assert done.returncode == 0, done.stderr
+    for folder in tmp_path.iterdir():
+        if ending == "carry on":
+            assert (call_ids(folder / "trail"), findings(folder / "trail")) == (["0", "1", "2"], [])
+        assert_recovers(folder)

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from csoai_extras.governance import Decision
 from csoai_extras.governance.ruling import NegativeControl, Ruling
-from csoai_extras.sealing import BatchSealer, arguments_match
-from csoai_extras.sealing.arguments import spell
-from csoai_extras.sealing.records import Recorder, encoded
+from csoai_extras.sealing import BatchSealer, arguments_match, result_matches
+from csoai_extras.sealing.arguments import serialise
+from csoai_extras.sealing.record import read_record
+from csoai_extras.sealing.recorder import Recorder
 from csoai_extras.signing.events import VERDICT_WORDS, encode_event
 from csoai_extras.signing.keys import SigningKey
-from tests.sealing.support import assert_issuer_accepts, events, everything_in, ruling
+from tests.sealing.support import assert_issuer_accepts, ended, events, everything_in, ruling
 from tests.support.evidence import DID_JSON, KEY, KEY_FILE
 
 STATES = {
@@ -28,6 +29,8 @@ STATES = {
     "rejected": "DIVERGENT",
     "unavailable": "UNCHECKABLE",
     "exempt": "UNMEASURED",
+    "asked": "PARTIAL",
+    "observed": "DIVERGENT",
 }
 
 
@@ -42,14 +45,19 @@ def seal(folder, *calls, **options):
 def test_each_outcome_has_its_state_and_the_issuer_accepts_them_all(tmp_path):
     sealed = seal(tmp_path, *[("lookup", ruling(outcome), {}) for outcome in STATES])
     assert {event["observed"]["outcome"]: event["state"] for event in sealed} == STATES
-    assert [event["value"] for event in sealed] == [None] * 7
+    assert [event["value"] for event in sealed] == [None] * 9
     granted = [event["declared"]["granted"] for event in sealed]
-    assert granted == ["outright", "on conditions", "on conditions", "no", "on conditions", None, None]
+    assert granted == ["outright", "on conditions", "on conditions", "no", "on conditions", None, None, None, None]
     assert_issuer_accepts(tmp_path, DID_JSON)
 
 
 def test_an_event_holds_the_grant_the_call_and_the_approver(tmp_path):
-    [event] = seal(tmp_path, ("pay", ruling("approved", "c1", approver="ops", capability="refund"), {}), agent="desk")
+    facts = {"approver": "ops", "capability": "refund", "run_id": "thread-1", "subagent": "billing", "at": 1.5}
+    facts |= {"question_id": "q", "decision_id": "d", "recorded_arguments": {"amount": 9}, "run_tools": ("a",)}
+    decision = ruling("approved", "guessable", bundle=b"{}", **facts)
+    [event] = seal(tmp_path, ("pay", decision, {"amount": "9", "card": "4111"}), agent="desk")
+    assert b'4111"' not in everything_in(tmp_path)
+    assert b"guessable" not in everything_in(tmp_path)
     assert event["declared"] == {
         "granted": "on conditions",
         "capability": "refund",
@@ -59,9 +67,10 @@ def test_an_event_holds_the_grant_the_call_and_the_approver(tmp_path):
         "version": "7",
         "content_hash": "sha256:" + "ab" * 32,
         "signer": KEY.key_id,
+        "bundle_sha256": hashlib.sha256(b"{}").hexdigest(),
     }
     assert len(event["observed"].pop("arguments_digest")) == 64
-    assert "c1-approved" not in event["observed"].pop("decision_id")
+    assert len(event["observed"].pop("call_id")) == 32
     assert event["observed"] == {
         "agent": "desk",
         "tool": "pay",
@@ -69,7 +78,18 @@ def test_an_event_holds_the_grant_the_call_and_the_approver(tmp_path):
         "outcome": "approved",
         "reason": "it is approved",
         "approver": "ops",
-        "arguments": None,
+        "arguments": {"amount": 9},
+        "recorded": ["amount"],
+        "cause": None,
+        "kind": "tool",
+        "run_id": "thread-1",
+        "subagent": "billing",
+        "question_id": "q",
+        "decision_id": "d",
+        "run_tools": ["a"],
+        "judged_at": "1970-01-01T00:00:01.500Z",
+        "fetched_at": None,
+        "prose_accepted": False,
         "tool_call_id": "call-1",
     }
 
@@ -98,7 +118,8 @@ def test_consistent_takes_a_control_that_ran_and_was_refused(tmp_path):
         (Decision(False, "no"), "DIVERGENT", False),
         (Decision(False, "down", ("unavailable",)), "UNCHECKABLE", False),
         (Ruling(True, "made by hand, so its outcome is the default"), "PARTIAL", True),
-        (ruling("granted", "", allowed=False), "DIVERGENT", False),
+        (ruling("granted", "", allowed=False, decision_id=""), "DIVERGENT", False),
+        (Decision(True, "it would be refused", observed=True), "DIVERGENT", True),
         (
             SimpleNamespace(allowed=False, reason="", governing_clause_refs=(), required_conditions=()),
             "DIVERGENT",
@@ -126,7 +147,7 @@ def test_arguments_are_a_keyed_digest_that_only_the_key_can_check(tmp_path):
         sealer("unlock", ruling(), arguments)
         assert b"hunter" not in everything_in(tmp_path)
     assert b"hunter" not in everything_in(tmp_path)
-    assert hashlib.sha256(spell(arguments).encode()).hexdigest().encode() not in everything_in(tmp_path)
+    assert hashlib.sha256(serialise(arguments).encode()).hexdigest().encode() not in everything_in(tmp_path)
     first, second = events(tmp_path)
     assert first["observed"]["arguments_digest"] != second["observed"]["arguments_digest"]
     assert arguments_match(first, {"n": 1, "pin": "hunter-4711"}, KEY_FILE)
@@ -143,6 +164,11 @@ def nested(depth):
 
 class Unprintable:
     def __repr__(self):
+        raise RuntimeError
+
+
+class Unwalkable(dict):
+    def items(self):
         raise RuntimeError
 
 
@@ -163,7 +189,13 @@ def odd_arguments():
     ]
     values += ["\0\r\n\x1b[2J", "certified compliant", "x" * 20_000_000, "🙂" * 1_000_000, nested(150), nested(50_000)]
     values += [{1: "a", "b": 2}, {(1, 2): 3}, {"\ud800": 1}, {"__proto__": 1, "\uffff": 2, "🙂": 3}, {1, 2}, b"\xff"]
-    values += [circle, Unprintable(), (1, 2), {"state": "CONSISTENT", "outcome": "granted", "arguments_digest": "0"}]
+    values += [
+        circle,
+        Unprintable(),
+        Unwalkable(a=1),
+        (1, 2),
+        {"state": "CONSISTENT", "outcome": "granted", "arguments_digest": "0"},
+    ]
     return [{"value": value} for value in values] + [None, "text", [], {}]
 
 
@@ -207,16 +239,75 @@ VALUES = st.recursive(
 @given(TEXT, st.sampled_from(list(STATES)), TEXT, VALUES, st.booleans())
 def test_the_quick_encoding_is_the_checked_one_and_the_issuers(tool, outcome, text, value, keep_arguments):
     decision = ruling(outcome, text or "id", reason=text, approver=text, tool_call_id=text)
-    body = Recorder(b"k", text, keep_arguments).decision(tool, decision, {"v": value}).payload
-    event = encoded(body)
-    assert event == encode_event(json.loads(body))
+    recorder = Recorder(b"k", text, keep_arguments)
+    result, event = recorder.result(ended(decision, value=value)), recorder.decision(tool, decision, {"v": value})
+    for quick in (result, event):
+        checked = encode_event(json.loads(quick.line))  # It refuses an id that does not recompute.
+        assert (checked.event_id, checked.state) == (quick.event_id, quick.state)
+    data = json.loads(event.line)
+    record = read_record(data, event.state)
+    assert (record.observed, record.declared) == (data["observed"], data["declared"])
     assert event.state == STATES[outcome]
     assert len(event.line.decode().splitlines()) == 1
     assert issuer.validate(json.loads(event.line)) == []
 
 
+@settings(max_examples=40)
 @given(VALUES, VALUES, st.booleans())
-def test_values_share_a_spelling_only_if_they_are_the_same(one, other, too_deep):
+def test_values_share_a_text_only_if_they_are_the_same(one, other, too_deep):
     beside = nested(sys.getrecursionlimit() * 20) if too_deep else None
     same = json.dumps(one, sort_keys=True, ensure_ascii=False) == json.dumps(other, sort_keys=True, ensure_ascii=False)
-    assert (spell([one, beside]) == spell([other, beside])) == same
+    assert (serialise([one, beside]) == serialise([other, beside])) == same
+
+
+def test_a_kept_number_keeps_its_type_since_a_rule_can_tell(tmp_path):
+    [event] = seal(tmp_path, ("t", ruling(recorded_arguments={"a": 3.0, "b": 3}), {}))
+    assert list(map(type, event["observed"]["arguments"].values())) == [float, int]
+
+
+def test_recorded_arguments_that_json_cannot_hold_are_not_offered_for_deciding_again(tmp_path):
+    [event] = seal(tmp_path, ("t", ruling(recorded_arguments={"n": 2**60}, run_tools=("x" * 300,)), {}))
+    assert [event["observed"][name] for name in ("arguments", "recorded", "run_tools")] == [
+        '{"n":1152921504606846976}',
+        None,
+        None,
+    ]
+
+
+def test_keeping_all_arguments_shows_the_recorded_ones_as_the_rules_saw_them(tmp_path):
+    call = "t", ruling(recorded_arguments={"amount": 9}), {"amount": "9", "note": "x"}
+    [event] = seal(tmp_path, call, keep_arguments=True)
+    assert (event["observed"]["arguments"], event["observed"]["recorded"]) == ({"amount": 9, "note": "x"}, ["amount"])
+
+
+def test_a_result_holds_its_status_duration_and_only_a_keyed_digest_of_its_value(tmp_path):
+    first, second = ruling(run_id="r", subagent="s"), ruling()
+    with BatchSealer(tmp_path, key=KEY, keep_arguments=True) as sealer:
+        sealer.result(ended(first, "raised", KeyError("hunter-4711"), 1.5))
+        sealer.result(ended(second, value="hunter-4711"))
+    raised, returned = events(tmp_path)
+    assert (raised["method"]["id"], raised["state"]) == ("csoai-min.result", "UNMEASURED")
+    assert raised["observed"] | {"result_digest": ""} == {
+        "decision_id": first.decision_id,
+        "tool": "lookup",
+        "status": "raised",
+        "microseconds": 1_500_000,
+        "error": "KeyError",
+        "result_digest": "",
+        "agent": None,
+        "run_id": "r",
+        "subagent": "s",
+    }
+    assert b"hunter" not in everything_in(tmp_path)
+    assert result_matches(returned, "hunter-4711", KEY_FILE)
+    assert not result_matches(returned, b"hunter-4711", KEY)
+    assert not result_matches(returned, "hunter-4711", SigningKey(KEY.key_id, bytes(32)))
+    assert_issuer_accepts(tmp_path, DID_JSON)
+
+
+def test_any_result_can_be_sealed(tmp_path):
+    values = [arguments["value"] for arguments in odd_arguments() if isinstance(arguments, dict) and arguments]
+    with BatchSealer(tmp_path, key=KEY) as sealer:
+        for value in values:
+            sealer.result(ended(ruling(), value=value))
+    assert all(result_matches(event, value, KEY) for event, value in zip(events(tmp_path), values, strict=True))

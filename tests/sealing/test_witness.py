@@ -2,20 +2,24 @@
 
 import json
 import logging
+import shutil
+import sqlite3
 import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from csoai_extras.governance import Decision
-from csoai_extras.sealing import BatchSealer, Sealers, WitnessSealer, arguments_match, outbox, witness
+from csoai_extras.sealing import BatchSealer, Sealers, WitnessSealer, arguments_match, outbox
 from csoai_min import InputError
-from tests.sealing.support import events, everything_in, findings, python, ruling, wait_for
+from tests.sealing.support import ended, events, everything_in, findings, journal_file, python, ruling, wait_for
 from tests.sealing.test_events import odd_arguments
 from tests.sealing.witness_server import API_KEY, WitnessServer
 from tests.support.evidence import KEY
 
+DIE = "sealer('lookup', ruling(), {}); os._exit(0)"
 BUSY = (503, {"error": "busy"})
 
 
@@ -190,15 +194,13 @@ def test_the_default_limit_is_120_a_minute_and_close_does_not_wait_it_out(server
     assert "stay in" in caplog.text
 
 
-def test_the_outbox_survives_a_kill_and_a_resumed_call_is_sent_once(server, start, tmp_path):
+def test_the_outbox_survives_a_kill(server, start, tmp_path):
     server.answer = lambda body: BUSY
     calls = "for tool in 'abc': sealer(tool, ruling(call_id=tool), {})\n"
     assert child(server, tmp_path, calls + "os.kill(os.getpid(), 9)").returncode == -9
     server.script()
     start().close()
-    sent = len(server.requests)
-    assert child(server, tmp_path, calls).stderr == ""
-    assert (server.tools(), len(server.requests)) == (list("abc"), sent)
+    assert sorted(server.tools()) == list("abc")
     assert stat.S_IMODE((tmp_path / "outbox/secret-1").stat().st_mode) == 0o600
 
 
@@ -218,43 +220,10 @@ def test_a_service_that_is_down_loses_nothing(start):
     assert sealer.status()[:3] == (1, 0, 0)
 
 
-def test_sealers_that_share_an_outbox_send_each_decision_once_and_clear_it(server, start, tmp_path, monkeypatch):
-    monkeypatch.setattr(witness, "_SEGMENT_ENTRIES", 5)
+def test_sealers_that_share_an_outbox_send_each_decision_once(server, start):
     with start() as one, start() as two, ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda n: (one, two)[n % 2](f"t{n}", ruling(), {}), range(60)))
-        wait_for(lambda: not list((tmp_path / "outbox").glob("*.log")))
     assert len(server.requests) == len(server.records) == one.status().sealed == 60
-
-
-def test_a_full_disk_and_a_damaged_line_reach_the_service_as_gaps(server, start, tmp_path):
-    server.answer = lambda body: BUSY
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
-    child(server, tmp_path, f"sealer('harmed', ruling(), {{}}); {limit}; sealer('lost', ruling(), {{}}); os._exit(0)")
-    segment = tmp_path / "outbox/open.log"
-    segment.write_bytes(segment.read_bytes().replace(b"harmed", b"edited"))
-    server.script()
-    with start():
-        wait_for(lambda: len(server.records) == 2)
-    gaps = [record["decision"] for record in server.records.values()]
-    assert [(gap["verdict"], gap["inputs"]["lost"]) for gap in gaps] == [("GAP", 1)] * 2
-
-
-def test_half_a_result_line_costs_only_a_second_request(server, start, tmp_path):
-    with start() as sealer:
-        sealer("lookup", ruling(), {})
-    [results] = (tmp_path / "outbox/results").iterdir()
-    results.write_bytes(results.read_bytes()[:70])
-    start().close()
-    assert (sealer.status()[:3], len(server.requests), len(server.records)) == ((1, 0, 0), 2, 1)
-
-
-def test_results_from_a_later_release_are_refused(start, tmp_path):
-    with start() as sealer:
-        sealer("lookup", ruling(), {})
-    [results] = (tmp_path / "outbox/results").iterdir()
-    results.write_bytes(results.read_bytes().replace(b"witness-result/1", b"witness-result/2"))
-    with pytest.raises(InputError, match="witness-result/2"):
-        start()
 
 
 def test_both_sealers_together_record_the_same_decision(server, start, tmp_path):
@@ -274,17 +243,122 @@ def test_there_is_no_default_host_and_no_key_in_the_clear(start, tmp_path, url):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("option", [{"api_key": None}, {"api_key": " "}, {"requests_per_minute": 0.5}, {"agent": ""}])
+@pytest.mark.parametrize(
+    "option",
+    [{"api_key": None}, {"api_key": " "}, {"requests_per_minute": 0.5}, {"agent": ""}]
+    + [{"chain_key": key} for key in ("my chain", "é", "a" * 129, "a\n", 7)],
+)
 def test_bad_options_are_refused(start, option):
     with pytest.raises(InputError, match=next(iter(option))):
         start(**option)
 
 
-def test_loopback_is_not_sent_through_a_proxy(server, start, monkeypatch):
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+def test_loopback_is_not_sent_through_a_proxy(server, start, monkeypatch, scheme):
     with WitnessServer() as proxy:
-        for name, value in {"http_proxy": proxy.url, "no_proxy": ""}.items():
+        for name, value in {
+            "all_proxy": proxy.url.replace("http", scheme),
+            "http_proxy": proxy.url,
+            "no_proxy": "",
+        }.items():
             monkeypatch.setenv(name, value)
             monkeypatch.setenv(name.upper(), value)
         with start() as sealer:
             sealer("lookup", ruling(), {})
     assert (len(server.records), proxy.requests) == (1, [])
+
+
+def test_a_proxy_that_fails_shows_as_an_error(start, monkeypatch):
+    with WitnessServer() as proxy:  # It knows no CONNECT, and the service's name is never looked up.
+        for name, value in {"https_proxy": proxy.url, "no_proxy": ""}.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(name.upper(), value)
+        with start(url="https://witness.invalid", close_timeout=0.01) as sealer:
+            sealer("lookup", ruling(), {})
+            wait_for(lambda: sealer.status().error)
+        assert (sealer.status().pending, "ProxyError" in sealer.status().error) == (1, True)
+        monkeypatch.setenv("https_proxy", "socks4://127.0.0.1:1")
+        with pytest.raises(InputError, match="proxy"):
+            start(url="https://witness.invalid")
+
+
+def test_questions_and_results_are_sent_with_verdicts_of_their_own(server, start):
+    with start() as sealer:
+        sealer("refund", ruling("asked", question_id="q"), {})
+        sealer("refund", approved := ruling("approved", question_id="q", run_id="r"), {})
+        sealer.result(ended(approved))
+    decisions = [request["decision"] for request in server.records.values()]
+    assert [decision["verdict"] for decision in decisions] == ["ASK", "ALLOW", "RESULT"]
+    assert [decisions[2]["inputs"][name] for name in ("decision_id", "status", "run_id")] == [
+        approved.decision_id,
+        "returned",
+        "r",
+    ]
+
+
+def test_a_function_gives_the_current_api_key(server, start, caplog, tmp_path):
+    answers = iter(["wtn_expired-0123", RuntimeError("vault-token-1"), None, API_KEY + "\n"])
+
+    def current():
+        if isinstance(answer := next(answers), Exception):
+            raise answer
+        return answer
+
+    with start(api_key=current) as sealer:
+        sealer("lookup", ruling(), {})
+    assert (sealer.status()[:3], len(server.requests)) == ((1, 0, 0), 2)
+    assert "gave no usable key (RuntimeError)" in caplog.text
+    assert not [
+        secret for secret in ("expired-0123", "vault-token") if secret in f"{caplog.text}{everything_in(tmp_path)}"
+    ]
+
+
+def test_refused_records_can_be_sent_again(server, start):
+    server.script((400, {"error": "unknown chain"}))
+    with start(chain_key="wrong") as sealer:
+        sealer("lookup", ruling(), {})
+    with start(chain_key="right") as sealer:
+        assert (sealer.resend_refused(), sealer.flush(60), sealer.resend_refused()) == (1, True, 0)
+    assert server.requests[1] == server.requests[0] | {"chainKey": "right"}
+    assert (sealer.status()[:3], [result["result"] for result in sealer.results()]) == ((1, 0, 0), ["sealed"])
+
+
+def test_a_damaged_entry_reaches_the_service_as_a_gap(server, start, tmp_path):
+    child(server, tmp_path, "sealer._stopped = True; sealer._wake.put(None); sealer._thread.join()\n" + DIE)
+    with closing(sqlite3.connect(journal_file(tmp_path / "outbox"))) as database, database:
+        database.execute("UPDATE entries SET state = 'DIVERGENT'")
+    start().close()
+    [gap] = [record["decision"] for record in server.records.values()]
+    assert (gap["verdict"], gap["inputs"]["lost"]) == ("GAP", 1)
+
+
+def test_a_sealer_that_died_before_removing_its_file_doubles_nothing(server, start, tmp_path):
+    child(server, tmp_path, "sealer._stopped = True; sealer._wake.put(None); sealer._thread.join()\n" + DIE)
+    saved = shutil.copytree(tmp_path / "outbox/incoming", tmp_path / "saved")
+    for _ in range(2):
+        shutil.copytree(saved, tmp_path / "outbox/incoming", dirs_exist_ok=True)
+        start().close()
+    assert len(server.requests) == 1
+
+
+def test_forked_workers_send_through_their_parents_sealer(server, tmp_path):
+    code = """
+sealer("parent", ruling(), {})
+if os.fork() == 0:
+    sealer("child", ruling(), {})
+    os._exit(0 if sealer.flush(60) else 1)
+assert os.wait()[1] == 0
+"""
+    assert child(server, tmp_path, code).returncode == 0
+    assert sorted(server.tools()) == ["child", "parent"]
+
+
+def test_an_outbox_from_a_later_release_or_a_damaged_one_is_refused(start, tmp_path):
+    start().close()
+    with closing(sqlite3.connect(path := tmp_path / "outbox/outbox.sqlite")) as database:
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="outbox format 3"):
+        start()
+    path.write_bytes(b"x" * 5000)
+    with pytest.raises(InputError, match="not a database"):
+        start()

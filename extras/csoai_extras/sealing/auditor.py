@@ -52,7 +52,7 @@ def audit(
         noted, tail = _read_journal(directory / JOURNAL, report)  # First: what leaves the journal is then in a batch.
         with closing(Survey(directory, noted)) as survey:
             survey.scan()
-            if not survey.size() and (directory / "batch.json").exists():
+            if next(survey.folders(), None) is None and (directory / "batch.json").exists():
                 raise InputError(f"{directory} is one batch. Give audit the folder that holds it, or use verify")
             chain = _Chain(report, survey, survey.main_trail(keys, head), head)
             for checked in _check_all(directory, survey, keys, workers, verified):
@@ -194,7 +194,6 @@ def _check_all(
     directory: Path, survey: Survey, keys: Keys, workers: int, verified: Iterable[Result] | None
 ) -> Iterator[_Checked]:
     if verified is None:
-        workers = workers if survey.size() > 4 * _GROUP_SIZE else 1
         for group in csoai_min.process_map(partial(_check_group, directory, keys), _groups(survey.folders()), workers):
             yield from group
         return

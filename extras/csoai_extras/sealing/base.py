@@ -9,8 +9,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +17,10 @@ from csoai_extras.governance.decision import Decision
 from csoai_extras.governance.ruling import CallResult
 from csoai_min import InputError
 
-from . import first_format
 from .journal import Journal, Segment, log
 from .locks import Lock, make_folder
 from .recorder import Recorder
-from .tail import journal_files
+from .tail import read_tail
 
 _Self = TypeVar("_Self", bound="JournalledSealer")
 _LOOK_SECONDS = 5.0  # How often to try again after a failure, and to look for what a dead process left.
@@ -42,7 +40,8 @@ class JournalledSealer(ABC):
         """`old_folder` is where release 0.1 kept its logs."""
         self.lost = 0
         """How many records this sealer could not write. The gate refuses a call whose decision is among them."""
-        self._directory, self._journal, self._old_folder = directory, journal, old_folder
+        self._directory, self._journal = directory, journal
+        self._old_folder: Path | None = old_folder  # Until what it holds has been passed on.
         self._turn = threading.RLock()
         self._closed = self._stopped = False
         self._thread: threading.Thread | None = None
@@ -50,7 +49,7 @@ class JournalledSealer(ABC):
         try:
             if not all(os.access(make_folder(folder), os.W_OK) for folder in (directory, journal.folder)):
                 raise PermissionError("it is read-only")
-            journal_files(journal.folder), list(first_format.logs(old_folder))  # Both refuse a later format.
+            read_tail(journal.folder)  # It refuses a later format.
         except OSError as error:
             raise InputError(f"cannot keep a journal in {journal.folder}: {error}") from None
         with _forking:
@@ -101,8 +100,8 @@ class JournalledSealer(ABC):
         self.close()
 
     @abstractmethod
-    def _take(self, segment: Segment) -> None:
-        """Make a finished file's events durable elsewhere, unless that has been done. This has the turn."""
+    def _take(self, segments: Iterator[Segment]) -> None:
+        """Make each segment durable elsewhere, unless that has been done, before going on to the next."""
 
     @abstractmethod
     def _work(self) -> float:
@@ -117,26 +116,29 @@ class JournalledSealer(ABC):
         return None
 
     @contextmanager
-    def _taking_turn(self) -> Iterator[None]:
+    def _taking_turn(self, wait: bool = True) -> Iterator[None]:
         """Exclude all other threads and processes from the folder, except for their own journal files."""
         if getattr(_this_thread, "has_turn", False):
             raise OSError("a signal handler may close a sealer, but may not wait for the code that it interrupted")
-        _this_thread.closes = []
+        _this_thread.closes, lock = [], None
         try:
             _this_thread.has_turn = True
-            with self._turn, Lock(make_folder(self._directory)):
+            with self._turn:
+                lock = Lock(make_folder(self._directory), wait=wait)
                 yield
+                lock.release()
         finally:
+            if lock:  # Also when a signal handler raises, so that the closes below do not wait for us.
+                lock.release()
             _this_thread.has_turn = False
             for close in _this_thread.closes:
                 close()
 
-    def _drain(self, first_format_too: bool = False) -> None:
-        if first_format_too or self._journal.other_files():
-            with self._taking_turn():
-                if first_format_too:
-                    self._journal.drain_first_format(self._old_folder, self._take)
-                self._journal.drain(self._take)
+    def _drain(self, wait: bool = True) -> None:
+        if self._old_folder or self._journal.other_files():
+            with self._taking_turn(wait), closing(self._journal.drain(self._old_folder)) as segments:
+                self._take(segments)
+            self._old_folder = None
 
     @contextmanager
     def _logging_errors(self) -> Iterator[None]:
@@ -177,7 +179,8 @@ class Sealers:
     """Several sealers as one. Each gets every record even if another fails, and then the failure is raised."""
 
     def __init__(self, *sealers: Callable[..., object]) -> None:
-        if not sealers or not all(map(callable, sealers)) or any(map(inspect.iscoroutinefunction, sealers)):
+        calls = [*sealers, *(type(sealer).__call__ for sealer in sealers)]
+        if not sealers or not all(map(callable, sealers)) or any(map(inspect.iscoroutinefunction, calls)):
             raise TypeError("Sealers takes one or more sealers, and none of them may be async")
         self._sealers = sealers
 
@@ -194,7 +197,7 @@ class Sealers:
         with ExitStack() as stack:  # It runs all its callbacks, last first, and raises if any did.
             for sealer in reversed(self._sealers):
                 if method := getattr(sealer, name, None):
-                    stack.callback(partial(method, *arguments))
+                    stack.callback(method, *arguments)
 
     def __enter__(self) -> "Sealers":
         return self

@@ -1,13 +1,16 @@
 """`BatchSealer`: turn the journal into a chain of signed batches.
 
-Each finished journal file becomes one batch, in three steps: write the batch, note it as the head, remove the file. A
-batch names its file, so after a crash between any two steps the next process sees what is already done.
+Each finished journal file becomes one batch, and is then removed. A batch names its file, so after a crash between
+the two the next process sees what is already done.
 """
 
 import json
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +52,8 @@ class BatchSealer(JournalledSealer):
         journal = Journal(folder / JOURNAL, self._key.derive("sealing/journal/1"), max_events, max_age)
         super().__init__(folder, journal, journal.folder)
         self._find_head()  # Refuses a trail that is not ours to continue.
-        with self._logging_errors():
-            self._drain(first_format_too=True)
-            self._tidy()
+        with self._logging_errors(), suppress(BlockingIOError):  # Another sealer is at this work already.
+            self._drain(wait=False)
         self._start()
 
     @property
@@ -75,32 +77,29 @@ class BatchSealer(JournalledSealer):
 
     def _finish(self) -> None:
         self.flush()
-        self._tidy()
-
-    def _tidy(self) -> None:
         with self._taking_turn():  # Whoever left these is dead, since a live writer would have the turn.
             for folder in self._directory.glob(".partial-*"):
                 shutil.rmtree(folder, ignore_errors=True)
             for file in self._journal.folder.glob(".partial-*"):
                 file.unlink()
 
-    def _take(self, segment: Segment) -> None:
+    def _take(self, segments: Iterator[Segment]) -> None:
         head = self._find_head()
-        if head and self._is_signed(segment, head):
-            sync_folder(self._directory)  # Its writer may have died before that.
-        else:
-            head = self._write_batch(segment, head)
-        write_atomically(self._journal.folder / HEAD, [head.encode()])
-
-    def _is_signed(self, segment: Segment, head: Head) -> bool:
-        for sequence in range(segment.after + 1, head.link.sequence):
-            folder = self._directory / batch_name(sequence)
-            found = _as_head(folder)
-            if found is None or found.link.id != head.link.id:
-                found = next(filter(None, map(_as_head, self._directory.glob(f"{folder.name}-*"))), None)
-            if found and found.link.segment == segment.id:
-                return True
-        return head.link.segment == segment.id
+        unseen = head.link.sequence if head else 0  # We have looked at the batches after this one,
+        signed = {head.link.segment} if head else set()  # and they were made from these.
+        for segment in segments:
+            while unseen > segment.after:
+                folders = chain([self._directory / batch_name(unseen)], self._directory.glob(f"{batch_name(unseen)}-*"))
+                ours = (found for found in map(_as_head, folders) if found and head and found.link.id == head.link.id)
+                signed.update(found.link.segment for found in islice(ours, 1))
+                unseen -= 1
+            if head and segment.id in signed:
+                sync_folder(self._directory)  # Its writer may have died before that.
+            else:
+                head = self._write_batch(segment, head)
+            signed.add(segment.id)
+        if head and head != read_head(self._journal.folder):
+            write_atomically(self._journal.folder / HEAD, [head.encode()])
 
     def _write_batch(self, segment: Segment, head: Head | None) -> Head:
         if head:

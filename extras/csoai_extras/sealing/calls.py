@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+from csoai_extras.fast import loads
 from csoai_min import Result
 
 from .record import DECISION_METHOD, GAP_METHOD, RESULT_METHOD, Ending, Record, read_ending, read_record
@@ -39,7 +40,7 @@ def read_contents(result: Result) -> Contents:
     gaps: list[object] = []
     unread = 0
     for event in result.events:
-        data = event.data
+        data = loads(event.line or b"")
         if event.method == DECISION_METHOD and (
             record := read_record(data, event.state, event.event_id, result.bundle)
         ):

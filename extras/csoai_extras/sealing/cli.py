@@ -4,20 +4,21 @@ import argparse
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
-from datetime import datetime, timedelta, timezone
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from csoai_min import INVALID, STATES, InputError, exit_status, load_keys, printable, usable_cores, write_lines
+from csoai_min import INVALID, STATES, InputError, load_keys, parse_time, printable, usable_cores, write_lines
 
 from .auditor import audit
 from .findings import Audit, count
-from .record import OUTCOMES, STATUSES, Record
+from .record import OUTCOMES, STATUSES, Record, timestamp
 from .survey import find_trails
 from .timeline import json_line, text_line
 
 _SHOWN = 50
+_LAST_SECOND = 253402300799  # Of the year 9999.
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -43,21 +44,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_run)
 
 
-def _moment(text: str, later: timedelta = timedelta()) -> str:
+def _moment(text: str, later: float = 0.0) -> str:
     """A time in the form that records have, so that the two compare as text."""
-    try:
-        if age := re.fullmatch(r"([0-9]+)([smhd])", text):
-            moment = datetime.now(timezone.utc) - timedelta(seconds=int(age[1]) * _UNITS[age[2]])
-        else:
-            moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00")) + later
-        moment = moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like 2027-01-31, 2027-01-31T09:00Z or 12h") from None
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    age = re.fullmatch(r"([0-9]{1,9})([smhd])", text)
+    seconds = time.time() - int(age[1]) * _UNITS[age[2]] if age else parse_time(text)
+    if seconds is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 2027-01-31, 2027-01-31T09:00Z or 12h")
+    return timestamp(min(max(seconds + later, 0), _LAST_SECOND))
 
 
 def _end(text: str) -> str:
-    return _moment(text, timedelta(days=1 if re.fullmatch(r"[0-9-]+", text) else 0))
+    return _moment(text, _UNITS["d"] if re.fullmatch(r"[0-9-]+", text) else 0)
 
 
 def _is_shown(call: Record, options: argparse.Namespace) -> bool:
@@ -78,11 +75,10 @@ def _run(options: argparse.Namespace) -> int:
     trails = list({os.path.realpath(trail): trail for trail in found}.values())
     if options.head is not None and len(trails) > 1:
         raise InputError(f"--head is the head of one trail, and these folders hold {len(trails)}")
-    verifications, intact = [], 0
+    statuses = []
     for trail in trails:
         report = audit(trail, keys, options.head, policy_keys=policy_keys, workers=options.workers)
-        verifications += [finding.verification for finding in report.findings]
-        intact += bool(report)
+        statuses.append(report.exit_status)
         calls = () if options.summary else (call for call in report.calls() if _is_shown(call, options))
         if options.json:
             write_lines(map(json_line, calls))
@@ -94,8 +90,8 @@ def _run(options: argparse.Namespace) -> int:
         write_lines(map(printable, _summary(report, options.head is not None)))
         write_lines([""] if len(trails) > 1 else [])
     if len(trails) > 1 and not options.json:
-        write_lines([f"{intact:,} of {len(trails):,} trails are intact."])
-    return exit_status(verifications) if verifications else 0
+        write_lines([f"{statuses.count(0):,} of {len(trails):,} trails are intact."])
+    return 1 if 1 in statuses else max(statuses)
 
 
 def _json_summary(report: Audit) -> str:

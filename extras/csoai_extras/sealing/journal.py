@@ -7,7 +7,6 @@ no database is ever shared between processes.
 Each entry has a tag, a keyed digest of its content and its place. An entry whose tag is wrong is never signed.
 """
 
-import hashlib
 import hmac
 import logging
 import os
@@ -15,7 +14,7 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +29,6 @@ from .tail import BUNDLE, JournalFile, journal_files, log_of, new_file
 from .trail import read_head
 
 MAX_FILE_BYTES = 16 * 2**20
-_DAMAGED = "their journal entries were damaged"
 # Outside Linux, SQLite's own kind of lock would collide with ours on the same file.
 _OPEN = "mode=rw" if sys.platform == "linux" else "mode=rw&vfs=unix-none"
 
@@ -75,7 +73,7 @@ class _OpenFile:
                 PRAGMA journal_mode = MEMORY;
                 PRAGMA journal_mode = WAL;
                 PRAGMA synchronous = NORMAL;
-                PRAGMA wal_autocheckpoint = 250;
+                PRAGMA wal_autocheckpoint = 100;
                 BEGIN;
                 CREATE TABLE header (owner BLOB, after INTEGER, due REAL);
                 CREATE TABLE entries (position INTEGER PRIMARY KEY, id TEXT, state TEXT, content BLOB, tag BLOB)""")
@@ -111,8 +109,7 @@ class _OpenFile:
 
 
 class Journal:
-    """Writing takes `lock`, and `drain` does not. So a signal handler can drain while the call that it interrupted
-    holds the lock."""
+    """`drain` never takes `lock`, so a signal handler can drain while the call that it interrupted holds that."""
 
     def __init__(self, folder: Path, secret: bytes, max_decisions: int, max_age: float) -> None:
         self.folder, self.lock = folder, threading.RLock()
@@ -171,8 +168,10 @@ class Journal:
         """All but the one that is being written here."""
         return [file for file in journal_files(self.folder) if (own := self._open) is None or file.path != own.path]
 
-    def drain(self, take: Callable[[Segment], None]) -> None:
-        """Hand each finished file to `take`, oldest first, and then remove it. The caller has the folder's turn."""
+    def drain(self, old_folder: Path | None = None) -> Generator[Segment, None, None]:
+        """Each finished file, oldest first. It is removed when the next is asked for. The caller has the turn."""
+        if old_folder:
+            yield from self._drain_first_format(old_folder)
         for file in self.other_files():
             try:
                 lock = Lock(file.path, wait=False)
@@ -180,16 +179,16 @@ class Journal:
                 continue
             with lock:
                 if found := self._read(file):
-                    self._pass_on(take, file.path, *found, file.opened)
+                    yield from _pass_on(file.path, *found, file.opened)
 
     def _read(self, file: JournalFile) -> tuple[Segment, int | None] | None:
         """A file's good entries, and how many are damaged or missing. None if the file is another key's."""
-        events, bundles, after, position = {}, [], 0, 0
+        events, bundles, after = {}, [], 0
         damaged: int | None = 0
         try:
             with closing(_connect(file.path)) as database:
                 database.text_factory = lambda text: text.decode(errors="replace")
-                if not database.execute("SELECT 1 FROM sqlite_master").fetchone():  # Its sealer died at once.
+                if database.execute("PRAGMA page_count").fetchone()[0] <= 1:  # Its sealer died before any entry.
                     return Segment(file.segment, {}), 0
                 owner, after = database.execute("SELECT owner, after FROM header").fetchone() or (None, 0)
                 if owner != _tag(self._secret, "owner", b""):
@@ -202,8 +201,7 @@ class Journal:
                         if state == BUNDLE:
                             bundles.append(content)
                         else:
-                            key = hashlib.sha256(right).hexdigest()[:32]
-                            events[key] = EncodedEvent(name, state, content)
+                            events[right.hex()[:32]] = EncodedEvent(name, state, content)
                     damaged = max(count, position) - len(events) - len(bundles)
         except sqlite3.DatabaseError as error:
             if isinstance(error, sqlite3.OperationalError) and not str(error).startswith(("no such", "unsupported")):
@@ -211,8 +209,8 @@ class Journal:
             damaged = None
         return Segment(file.segment, events, tuple(bundles), after if events else 0), damaged
 
-    def drain_first_format(self, folder: Path, take: Callable[[Segment], None]) -> None:
-        """`drain` for what release 0.1 left. Its locks are taken too, in case one of its sealers is still running."""
+    def _drain_first_format(self, folder: Path) -> Iterator[Segment]:
+        """Release 0.1's locks are taken too, in case one of its sealers is still running."""
         with ExitStack() as locks:
             for path in filter(Path.is_file, [folder / "read.lock", folder / "write.lock"]):
                 locks.enter_context(Lock(path))
@@ -221,27 +219,26 @@ class Journal:
                     self._leave_alone(old.path)
                     continue
                 segment = Segment(old.id, {name: encode_event(event) for name, event in entries.items()})
-                self._pass_on(take, old.path, segment, len(old.lines) - len(entries), old.opened)
+                yield from _pass_on(old.path, segment, len(old.lines) - len(entries), old.opened)
             for marked in first_format.gaps(folder):
                 event = gap(marked.lost, "the journal could not be written", marked.first, marked.last)
-                self._pass_on(take, marked.path, Segment(marked.id, {marked.id: event}), 0, marked.first)
-
-    def _pass_on(
-        self, take: Callable[[Segment], None], path: Path, segment: Segment, damaged: int | None, opened: float
-    ) -> None:
-        if damaged != 0:
-            segment.events[segment.id] = gap(damaged, _DAMAGED, opened)
-        if segment.events:
-            take(segment)
-        if damaged != 0:
-            kept = path.rename(path.with_name(f"{segment.id}.damaged"))
-            log.error("journal entries were damaged, and are recorded as a gap. See %s", kept)
-        _remove(path)
+                yield from _pass_on(marked.path, Segment(marked.id, {marked.id: event}), 0, marked.first)
 
     def _leave_alone(self, path: Path) -> None:
         if path not in self._left_alone:
             log.warning("%s was journalled with another key, and waits for a sealer that has it", path)
         self._left_alone.add(path)
+
+
+def _pass_on(path: Path, segment: Segment, damaged: int | None, opened: float) -> Iterator[Segment]:
+    if damaged != 0:
+        segment.events[segment.id] = gap(damaged, "their journal entries were damaged", opened)
+    if segment.events:
+        yield segment
+    if damaged != 0:
+        kept = path.rename(path.with_name(f"{segment.id}.damaged"))
+        log.error("journal entries were damaged, and are recorded as a gap. See %s", kept)
+    _remove(path)
 
 
 def _remove(path: Path) -> None:

@@ -7,7 +7,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,11 +39,10 @@ class Outbox:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._execute = database.execute
 
-    def add(self, requests: Iterable[dict[str, Any]]) -> None:
+    def add(self, request: dict[str, Any]) -> None:
         """A request whose id is here already was added by a sealer that then died."""
-        for request in requests:
-            row = (request["decisionId"], json.dumps(request))
-            self._execute("INSERT OR IGNORE INTO records (id, state, request) VALUES (?, 'pending', ?)", row)
+        row = (request["decisionId"], json.dumps(request))
+        self._execute("INSERT OR IGNORE INTO records (id, state, request) VALUES (?, 'pending', ?)", row)
 
     def next_request(self, per_minute: int, longest_wait: float) -> Pending | float | None:
         """The oldest record that is due, or else the seconds until one is, or None if none is pending."""

@@ -4,6 +4,7 @@ Each field is a member of the event's `observed` or `declared`, under the same n
 in `claim` and `limits`, so those hold only the fixed sentences below.
 """
 
+from datetime import datetime, timezone
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
@@ -177,6 +178,10 @@ class Record(NamedTuple):
 _OBSERVED = Record._fields[Record._fields.index("tool") : Record._fields.index("granted")]
 _DECLARED = Record._fields[Record._fields.index("granted") : Record._fields.index("event_id")]
 _observed, _declared = attrgetter(*_OBSERVED), attrgetter(*_DECLARED)
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def new_event(

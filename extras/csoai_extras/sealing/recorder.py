@@ -4,7 +4,6 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -15,11 +14,12 @@ from csoai_extras.signing.events import EncodedEvent, encode_event
 from csoai_min import canonical_json
 
 from .arguments import clip, keep, keyed_digest, result_digest, serialise
-from .record import GAP_METHOD, MAX_NAME, OUTCOMES, Ending, Record, new_event
+from .record import GAP_METHOD, MAX_NAME, OUTCOMES, Ending, Record, new_event, timestamp
 
 _MAX_SENTENCE = 4096
 _MAX_LISTED = 128
-_JSON = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"), check_circular=False)
+_SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, sort_keys=True)
+_AS_GIVEN = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 
 
 class Recorder:
@@ -55,7 +55,7 @@ class Recorder:
             recorded=recorded,
             run_tools=_whole_names(ruling.run_tools),
             judged_at=None if ruling.at is None else timestamp(ruling.at),
-            fetched_at=getattr(ruling, "fetched_at", None) and timestamp(ruling.fetched_at),
+            fetched_at=None if ruling.fetched_at is None else timestamp(ruling.fetched_at),
             prose_accepted=ruling.prose_accepted,
             granted=_granted(ruling, outcome),
             capability=_name(ruling.capability),
@@ -107,9 +107,9 @@ def _encode(event: dict[str, Any], has_arguments: bool) -> EncodedEvent:
     Outside the arguments a record has no fractions and only ASCII keys, so sorted JSON is its canonical form. The line
     keeps 1.0 apart from 1, as the rules do.
     """
-    canonical = canonical_json(event) if has_arguments else _JSON.encode(event).encode()
+    canonical = canonical_json(event) if has_arguments else _SORTED.encode(event).encode()
     event_id = f"sha256:{sha256(canonical).hexdigest()}"
-    line = _JSON.encode({"event_id": event_id, **event})
+    line = _AS_GIVEN.encode({"event_id": event_id, **event})
     if not line.isascii():  # The issuer's reader takes these three characters for line ends.
         line = line.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
     return EncodedEvent(event_id, event["state"], line.encode())
@@ -118,10 +118,6 @@ def _encode(event: dict[str, Any], has_arguments: bool) -> EncodedEvent:
 @lru_cache(maxsize=8)
 def bundle_digest(bundle: bytes) -> str:
     return sha256(bundle).hexdigest()
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _as_ruling(decision: Decision) -> Ruling:

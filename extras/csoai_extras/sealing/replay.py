@@ -5,7 +5,6 @@ accusation. Whether an assertion or a human's answer was right cannot be checked
 """
 
 from collections import Counter
-from datetime import datetime
 from fractions import Fraction
 from functools import lru_cache
 from typing import cast
@@ -13,9 +12,10 @@ from typing import cast
 from csoai_extras.governance.bundle import Governance, GovernanceError, verify_governance
 from csoai_extras.governance.decision import Decision, Kind, ProposedAction
 from csoai_extras.governance.versions import VersionKey
-from csoai_min import INVALID, UNCHECKABLE, Keys, Verification
+from csoai_min import INVALID, UNCHECKABLE, Keys, Verification, parse_time
 
 from . import findings
+from .arguments import clip
 from .calls import temporary_database
 from .findings import Audit, count
 from .record import MAX_NAME, Record
@@ -66,8 +66,8 @@ class _Replay:
         governance = self._governance(call.bundle_sha256, call.environment or "", call.prose_accepted is True)
         if governance is None:
             raise _Skip("their governance could not be verified")
-        named, signed = (call.signer, call.content_hash), (governance.signer, governance.content_hash)
-        if len(call.signer or "") <= MAX_NAME and named != signed:
+        signed = [clip(name, MAX_NAME) for name in (governance.signer, governance.content_hash, governance.version)]
+        if [call.signer, call.content_hash, call.version] != signed:
             self._report("differs", INVALID, f"{_which(call)} names other governance than the bundle that it cites")
         self._check_version(call, governance)
         self._check_decision(call, governance)
@@ -102,11 +102,14 @@ class _Replay:
             len(n) > MAX_NAME or "\\ud" in n for n in (name, call.tool)
         ):
             raise _Skip("their names were not recorded whole")
-        if call.allowed and call.outcome != "observed" and any(policy.denies(n, kind) for n in (name, call.tool)):
+        enforced = not (call.outcome == "observed" and policy.observe)
+        if call.allowed and enforced and call.outcome == "observed":
+            return self._differs(call, "the policy's mode is not observe")
+        if call.allowed and enforced and any(policy.denies(n, kind) for n in (name, call.tool)):
             return self._differs(call, "the policy denies that name")
         if call.outcome == "exempt":
             raise _Skip("they were exempt")
-        if call.cause not in (None, "policy", "budget", "no_approver", "asserter") or call.outcome == "unavailable":
+        if not (call.allowed and enforced) and call.cause not in (None, "policy", "budget", "no_approver", "asserter"):
             raise _Skip("something other than the policy's rules refused them")
         at = _seconds(call.judged_at or call.time)
         if policy.expired(at) != policy.expired(at + 0.001):
@@ -123,7 +126,7 @@ class _Replay:
         decision = policy.decide(ProposedAction(name, asserted, None, arguments, tools, kind, at))
         if not _agrees(call, decision):
             return self._differs(call, f"the policy says: {decision.reason}")
-        if call.allowed and call.outcome != "observed" and not (call.ending and call.ending.status == "not_run"):
+        if call.allowed and enforced and not (call.ending and call.ending.status == "not_run"):
             self._charge(call, decision, governance, at)
         return None
 
@@ -167,20 +170,19 @@ class _Replay:
 
 def _agrees(call: Record, decision: Decision) -> bool:
     conditional = not decision.allowed and (decision.needs_approval or bool(decision.required_conditions))
-    if call.cause == "budget":  # Other processes may have spent it, so the trail need not show that it was used up.
-        return bool(decision.charges)
     if call.outcome in ("granted", "asserted"):
         return decision.allowed and not decision.observed
     if call.outcome in ("approved", "asked"):
         return conditional
+    if call.cause == "budget":  # Other processes may have spent it, so the trail need not show that it was used up.
+        return bool(decision.charges)
     return decision.observed if call.outcome == "observed" else not decision.allowed
 
 
 def _seconds(time: str) -> float:
-    try:
-        return datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp()
-    except (ValueError, OverflowError):
-        raise _Skip("their time cannot be read") from None
+    if (seconds := parse_time(time)) is None:
+        raise _Skip("their time cannot be read")
+    return seconds
 
 
 def _which(call: Record) -> str:

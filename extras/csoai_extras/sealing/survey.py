@@ -109,9 +109,6 @@ class Survey:
         rows = self._table.execute("SELECT * FROM folders ORDER BY place IS NULL, place, usual DESC, name")
         return (Folder(os.fsdecode(name), *rest) for name, *rest, _ in rows)
 
-    def size(self) -> float:
-        return float(self._table.execute("SELECT total(size) FROM folders").fetchone()[0])
-
     def main_trail(self, keys: Keys, head: str | None) -> str | None:
         """Where several trails are mixed, the one to which the rest is foreign."""
         query = """

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from csoai_extras.fast import loads
 from csoai_extras.signing.keys import SigningKey
 from csoai_min import InputError, StrPath, printable
 
@@ -80,7 +81,7 @@ class WitnessSealer(JournalledSealer):
         except OSError as error:
             raise InputError(f"cannot keep an outbox in {folder}: {error}") from None
         with self._logging_errors():
-            self._drain(first_format_too=True)
+            self._drain()
         self._start()
 
     def status(self) -> WitnessStatus:
@@ -128,10 +129,11 @@ class WitnessSealer(JournalledSealer):
         self._journal.finish_file()
         self._drain()
 
-    def _take(self, segment: Segment) -> None:
-        with open_outbox(self._directory) as outbox:
-            events = segment.events.items()
-            outbox.add(request_body(name, json.loads(event.line), self._agent) for name, event in events)
+    def _take(self, segments: Iterator[Segment]) -> None:
+        for segment in segments:
+            with open_outbox(self._directory) as outbox:
+                for name, event in segment.events.items():
+                    outbox.add(request_body(name, loads(event.line), self._agent))
 
     def _finish(self) -> None:
         if not self.flush(self._close_timeout):
