@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -9,9 +10,11 @@ import psutil
 import pytest
 from llama_stack_client import APITimeoutError, ConflictError, LlamaStackClient
 
+from csoai_extras.llamastack.task import Task
+from csoai_extras.llamastack.worker import Worker
 from tests.llamastack.gate import gone, workers
 from tests.llamastack.support import BENCHMARK_CONFIG, Server, refusal, shipped_config, states, wait_for
-from tests.support.evidence import FIVE_RESULTS, event, forge_batch
+from tests.support.evidence import DID_JSON, FIVE_RESULTS, event, forge_batch
 
 
 def stored(server, table):
@@ -215,3 +218,17 @@ def test_jobs_time_out_and_expire(home, gate):
             assert "job_timeout_seconds" in refusal(server.result(server.job(name)), 409)
         wait_for(lambda: stored(server, "csoai_jobs") == stored(server, "csoai_job_pieces") == 0, "the jobs to expire")
         assert "expired" in refusal(server.result(finished), 404)
+
+
+def test_a_slow_reader_loses_nothing_when_python_is_unbuffered(home, large, monkeypatch):
+    """The image sets PYTHONUNBUFFERED, and an unbuffered write stops short when the child's timer interrupts it."""
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    pieces = []
+
+    def keep(piece):
+        time.sleep(0 if pieces else 1.5)
+        pieces.append(piece)
+
+    with closing(Worker()) as worker:
+        worker.run(Task([str(DID_JSON)], [str(home)], 1, [[str(home / large)]], None), keep)
+    assert len(json.loads(b"[" + b"".join(pieces) + b"]")) == 8000

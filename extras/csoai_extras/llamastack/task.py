@@ -42,14 +42,14 @@ class Task(NamedTuple):
     expectations: Expectations | None
 
 
-def perform(task: Task, progress: Callable[[int], None], keep: Callable[[bytes], None]) -> dict[str, Any]:
+def perform(task: Task, keep: Callable[[bytes], None]) -> dict[str, Any]:
     """Pass `keep` each piece of the rows, which are comma-separated JSON objects. Return `aggregated_results`."""
     try:
         keys = csoai_min.load_keys(*task.did_json)  # Read for each task, so that a revocation needs no restart.
     except csoai_min.InputError as error:
         raise csoai_min.InputError(f"did_json is unusable: {error}") from None
-    allow = Roots(task.roots).allows
-    found = [_verify(source, keys, allow, task.processes, progress) for source in task.sources]
+    allow = Roots(task.roots).for_one_search()
+    found = [_verify(source, keys, allow, task.processes) for source in task.sources]
     results = csoai_min.link_corrections(chain.from_iterable(found))
 
     states: Counter[str] = Counter()
@@ -67,10 +67,10 @@ def perform(task: Task, progress: Callable[[int], None], keep: Callable[[bytes],
     return summary
 
 
-def _verify(source: Source, keys: Keys, allow: _Allow, workers: int, progress: Callable[[int], None]) -> list[Result]:
+def _verify(source: Source, keys: Keys, allow: _Allow, workers: int) -> list[Result]:
     if isinstance(source, Inline):
         return [fast.verify_bundle(source.bundle, keys)._replace(bundle=source.name)]
-    return list(fast.verify_each(source, keys, workers=workers, keep_events=False, progress=progress, allow=allow))
+    return list(fast.verify_each(source, keys, workers=workers, keep_events=False, allow=allow))
 
 
 def _judge(

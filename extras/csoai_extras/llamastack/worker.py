@@ -16,15 +16,14 @@ from typing import IO, Any, NamedTuple, cast
 
 from csoai_min import InputError
 
-from .task import Inline, Task, perform
+from .task import Task, perform
 
-_RETIRE_BYTES = 16 << 20  # A child that has read this much in one task is replaced, which gives its memory back.
+_RETIRE_ROWS = 200_000  # A child that has held this many rows is replaced, which gives its memory back.
 
 
 class Done(NamedTuple):
     summary: dict[str, Any]
     error: str | None
-    retired: bool
 
 
 class WorkerError(Exception):
@@ -38,7 +37,7 @@ class Worker:
         # -P keeps the working folder, where the evidence lies, off the import path.
         command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
         # In a process group of its own, with any helpers that the core starts for a large task.
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
         self._killed = False
         self._tasks = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
@@ -59,10 +58,10 @@ class Worker:
                 raise WorkerError("the verifying process was killed, perhaps for lack of memory") from None
             raise
         done: Done = answer
-        if done.retired:
-            self.kill()
         if done.error:
             raise WorkerError(done.error)
+        if sum(done.summary["state_counts"].values()) > _RETIRE_ROWS:
+            self.kill()
         return done.summary
 
     def kill(self) -> None:
@@ -86,27 +85,27 @@ def serve() -> None:
     gc.disable()  # Collecting in the middle of a task would only walk its events again and again.
     gc.freeze()
     server = os.getppid()
-    with suppress(EOFError, BrokenPipeError):
+
+    def end_if_orphaned(*_: object) -> None:
+        if os.getppid() != server:
+            os.killpg(0, signal.SIGKILL)
+
+    # A timer and not a thread, because the core starts its helpers only in a process with one thread.
+    signal.signal(signal.SIGALRM, end_if_orphaned)
+    signal.setitimer(signal.ITIMER_REAL, 1, 1)
+    # Not sys.stdout: under PYTHONUNBUFFERED, its writes stop short when the timer interrupts them.
+    with suppress(EOFError, BrokenPipeError), open(sys.stdout.fileno(), "wb") as answers:
         while True:
-            _send(_answer(pickle.load(sys.stdin.buffer), server), sys.stdout.buffer)
+            _send(_answer(pickle.load(sys.stdin.buffer), answers), answers)
             gc.collect()
     os._exit(0)  # There is nobody to flush to.
 
 
-def _answer(task: Task, server: int) -> Done:
-    read = sum(len(str(source.bundle)) for source in task.sources if isinstance(source, Inline))
-
-    def progress(n_bytes: int) -> None:
-        nonlocal read
-        read += n_bytes
-        if os.getppid() != server:
-            os.killpg(0, signal.SIGKILL)
-
+def _answer(task: Task, answers: IO[bytes]) -> Done:
     try:
-        summary = perform(task, progress, lambda piece: _send(piece, sys.stdout.buffer))
+        return Done(perform(task, lambda piece: _send(piece, answers)), None)
     except InputError as error:
-        return Done({}, str(error), retired=False)
-    return Done(summary, None, retired=read > _RETIRE_BYTES)
+        return Done({}, str(error))
 
 
 def _send(message: Task | Done | bytes, stream: IO[bytes]) -> None:
