@@ -220,6 +220,16 @@ def test_a_runs_tools_outlast_a_restart_a_mapping_and_a_new_rule(state):
 
 
 @pytest.mark.parametrize("name", [None, "thread"])
+def test_an_exempt_tool_that_ran_before_any_governance_is_among_the_runs(state, name):
+    source, run = Source(NO_MAIL_AFTER_FETCH), Run(name)
+    good, source.answer = source.answer, OSError()
+    subject = gate(source, state=state, ungoverned_tools=["fetch"])
+    assert subject.check(Call("fetch", {}, run=run)).outcome == "exempt"
+    source.answer = good
+    assert subject.check(Call("mail", {}, run=run)).run_tools == ("fetch",)
+
+
+@pytest.mark.parametrize("name", [None, "thread"])
 def test_a_tool_that_could_not_be_recorded_is_not_among_the_runs(state, name):
     files = policy("""{verify: allow, pay: {require: '"verify" in run.tools'}}""")
     subject, run = gate(files, state=state, sealer=(sealer := Sealer())), Run(name)

@@ -56,6 +56,8 @@ class Setting:
     ledger: Ledger
     recorder: Recorder
     run: Run
+    account: str
+    """For an exempt tool that runs before any governance has been seen. It still joins `run.tools`."""
 
 
 class Case:
@@ -91,8 +93,7 @@ class Case:
             return False
         if self._setting.recorder.needs_worker or (self._run.durable and judgement.run_tools is not None):
             return True
-        in_force = judgement.in_force
-        return self._run.durable and in_force is not None and bool(self._new_tools(in_force, judgement.capability))
+        return self._run.durable and bool(self._new_tools(judgement))
 
     def judge(self, fetched: Fetched) -> Judgement:
         """Step 1."""
@@ -206,17 +207,17 @@ class Case:
         return ruling
 
     def _claim(self, claim_id: str, judgement: Judgement, approval: Answer | None) -> Claim:
-        in_force, spends = judgement.in_force, approval.question_id if approval else None
-        if in_force is None:  # An exempt tool, before any governance was seen. There is no account to add it to.
-            return Claim(claim_id, "", self._run.id, spends)
-        tools = self._new_tools(in_force, judgement.capability)
-        charges = judgement.decision.charges
-        return Claim(claim_id, in_force.account, self._run.id, spends, charges, tools, judgement.run_tools)
+        spends, charges = approval.question_id if approval else None, judgement.decision.charges
+        account, tools = self._account(judgement), self._new_tools(judgement)
+        return Claim(claim_id, account, self._run.id, spends, charges, tools, judgement.run_tools)
 
-    def _new_tools(self, in_force: InForce, capability: str) -> set[str]:
+    def _account(self, judgement: Judgement) -> str:
+        return judgement.in_force.account if judgement.in_force else self._setting.account
+
+    def _new_tools(self, judgement: Judgement) -> set[str]:
         """A mapped tool joins `run.tools` under both its names, so that the mapping cannot hide it from a rule."""
-        names = {self.call.tool, capability} if self.call.kind == "tool" else set()
-        return self._setting.ledger.unlisted(in_force.account, self._run, names)
+        names = {self.call.tool, judgement.capability} if self.call.kind == "tool" else set()
+        return self._setting.ledger.unlisted(self._account(judgement), self._run, names)
 
     def refuse(self, judgement: Judgement, answer: Answer | None = None, question_id: str | None = None) -> Ruling:
         """Record a refusal. It stands even if it cannot be recorded."""

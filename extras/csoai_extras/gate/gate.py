@@ -88,7 +88,6 @@ class Gate:
         self.environment, self.escalate, self.seals = environment, escalate, sealer is not None
         self._judge, self._workers, ledger = judge, Workers(), Ledger(State(state))
         self._recorder = Recorder(sealer, self._workers, seal_inline)
-        self._setting = Setting(environment, accept_prose, judge, ledger, self._recorder, Run())
         self._refresher = Refresher(
             bundle_source,
             did_json,
@@ -97,6 +96,8 @@ class Gate:
             refresh_seconds=refresh_seconds,
             accept_prose=accept_prose,
         )
+        account = self._refresher.first_account
+        self._setting = Setting(environment, accept_prose, judge, ledger, self._recorder, Run(), account)
         first = self._refresher.get(briefly=True)  # A failure is logged now, and not when a call is first denied.
         if isinstance(first, Unavailable) and first.pending:
             log.warning("the bundle source has not answered yet, so calls will wait for it")

@@ -87,6 +87,7 @@ class Refresher(ResetAfterFork):
         self._did_json = [Path(path).absolute() for path in paths]
         # Every key that this process has seen pinned, so that what it remembers passes to a key that replaces one.
         self._public_keys = set(load_keys(*self._did_json).pinned().values())
+        self.first_account = state.account_of(environment, self._public_keys)
         self._source, self._environment, self._state = source, environment, state
         self._interval, self._accept_prose = refresh_seconds, accept_prose
         self._held: tuple[InForce | None, float] = None, -math.inf  # The newest bundle, and when it was asked for.

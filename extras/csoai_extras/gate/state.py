@@ -7,6 +7,7 @@ an agent with unrelated keys has its own.
 
 import time
 from collections.abc import Iterable, Set
+from typing import Any
 from uuid import uuid4
 
 from csoai_extras import require_extra
@@ -36,24 +37,26 @@ class State:
         except StateError as error:
             raise unusable(self.name, error) from None
 
+    def account_of(self, environment: str, pinned: Set[bytes]) -> str:
+        """The account of a gate that has seen no governance yet. Raises InputError, since the gate is starting."""
+        try:
+            with self._database.transaction(lock="versions") as connection:
+                return str(min(row.account for row in _enrol(connection, row_key(environment), pinned).values()))
+        except StateError as error:
+            raise unusable(self.name, error) from None
+
     def accept(self, governance: Governance, signer: bytes, pinned: Set[bytes]) -> str:
         """Remember a verified bundle, and return its account. Raises GovernanceError if it is a step back."""
-        environment, table = row_key(governance.environment), tables.versions
+        environment = row_key(governance.environment)
         with self._database.transaction(lock="versions") as connection:
-            known = {row.public_key: row for row in connection.execute(table.select().where(_of(environment, pinned)))}
-            for row in known.values():
+            rows = _enrol(connection, environment, pinned)
+            for row in rows.values():
                 if row.version is not None:
                     _check_not_older(governance, row.version, row.content_hash)
-            # A new key joins the account of the keys that it is pinned with.
-            kin = [known[signer.hex()]] if signer.hex() in known else known.values()
-            account: str = min((row.account for row in kin), default=uuid4().hex)
-            newest = {"version": governance.version, "content_hash": governance.content_hash}
-            if new := [key.hex() for key in pinned if key.hex() not in known]:
-                shared = {"environment": environment, "account": account, **newest}
-                connection.execute(table.insert(), [{"public_key": key, **shared} for key in new])
-            if any(row.version != governance.version for row in known.values()):
-                connection.execute(table.update().where(_of(environment, pinned)).values(newest))
-        return account
+            if any(row.version != governance.version for row in rows.values()):
+                newest = {"version": governance.version, "content_hash": governance.content_hash}
+                connection.execute(tables.versions.update().where(_of(environment, pinned)).values(newest))
+        return str(rows[signer.hex()].account)
 
     def forget(self, environment: str, keys: Keys) -> str | None:
         """Forget the highest version, and return it if there was one. Budgets and spent approvals are kept."""
@@ -114,6 +117,18 @@ _TOOLS = sql.select(tables.run_tools.c.tool).where(tables.run_tools.c.run == sql
 def _tools_of(connection: sql.Connection, account: str, run: str) -> frozenset[str]:
     stored = connection.scalars(_TOOLS, {"run": row_key(account, run)})
     return frozenset(bytes(tool).decode(errors="surrogatepass") for tool in stored)
+
+
+def _enrol(connection: sql.Connection, environment: str, pinned: Set[bytes]) -> dict[str, Any]:
+    """The row of each pinned key. A new key joins the account of the keys that it is pinned with."""
+    query = tables.versions.select().where(_of(environment, pinned))
+    rows = {row.public_key: row for row in connection.execute(query)}
+    if new := [key.hex() for key in pinned if key.hex() not in rows]:
+        account = min((row.account for row in rows.values()), default=uuid4().hex)
+        shared = {"environment": environment, "account": account}
+        connection.execute(tables.versions.insert(), [{"public_key": key, **shared} for key in new])
+        rows = {row.public_key: row for row in connection.execute(query)}
+    return rows
 
 
 def _of(environment: str, keys: Iterable[bytes]) -> sql.ColumnElement[bool]:
