@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -119,3 +120,15 @@ def test_a_live_server_gives_a_draft_that_passes_its_own_check(run):
 def test_a_server_that_cannot_start_is_a_clear_error(run, server):
     status, printed = run("draft", "--server", server)
     assert status == 2 and "cannot use --server" in printed
+
+
+def test_a_server_at_a_url_is_sent_the_header(run):
+    words = [sys.executable, ROOT / "tests/mcp/server.py", "--http", "--token", "secret"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            draft = "draft", "--server", server.stdout.readline().strip()
+            assert run(*draft)[0] == run(*draft, "--header", "no colon")[0] == 2
+            status, printed = run(*draft, "--header", "Authorization: Bearer secret")
+            assert status == 0 and ": ask" in printed
+        finally:
+            server.kill()
