@@ -93,6 +93,13 @@ def test_an_event_shows_its_claim_sides_limits_date_signer_and_correction(show, 
         assert text in old.inner_text()
 
 
+def test_only_a_divergent_event_is_shown_as_differing(show):
+    forge_batch("batch", [about("close", observed={"tools": 3.01}), about("unseen", "UNMEASURED", observed=None)])
+    page = show("batch")
+    assert page.locator(".sides td").all_text_contents() == ["3", "", "3", "3.01"]
+    assert page.locator(".differs").count() == 0
+
+
 def test_search_and_filters_combine(show, example):
     page = show(example / "december", "--since", example / "november")
     page.get_by_label("Search").fill("none storage")  # A value in `observed`, and part of a subject.

@@ -37,6 +37,8 @@ def card_of(entry: Entry, room: int) -> Card:
 def _event_card(entry: Entry, room: int) -> Card:
     details = entry.details()
     sides, left_out = side_by_side(details.data.get("declared"), details.data.get("observed"), room)
+    if entry.state != "DIVERGENT":  # Values may be unequal within a tolerance, or unmeasured. The signer's word holds.
+        sides = [pair._replace(differs=False) if pair.differs else pair for pair in sides]
     labels: list[tuple[str, str]] = [(STATE_WORDS[entry.state].tone, entry.state)]
     if entry.corrected_by:
         labels = [(CORRECTED.tone, "Corrected"), (CORRECTED.tone, entry.state)]

@@ -21,6 +21,8 @@ class Pair(NamedTuple):
 
 def side_by_side(declared: Any, observed: Any, room: int) -> tuple[list[Pair], int]:
     """As many members as fit in `room` characters, those that differ first, and how many were left out."""
+    if type(declared) is dict and observed is None:  # Nothing was observed. List what was declared all the same.
+        observed = _ABSENT
     pairs = sorted(_pairs("", declared, observed), key=lambda pair: not pair.differs)
     shown: list[Pair] = []
     for pair in pairs:
