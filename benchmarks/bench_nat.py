@@ -9,12 +9,11 @@ import importlib
 import io
 import json
 import os
-import subprocess
 import sys
 
 from nat.middleware.function_middleware import FunctionMiddleware
 
-from benchmarks.harness import Figure, command, peak_mib, peer_path, script, side_by_side
+from benchmarks.harness import Figure, command, peer_path, script, side_by_side
 from csoai_extras.nat.evaluator import Evaluator
 from csoai_extras.roots import Roots
 from tests.nat.support import NAT, QUIET, batch_bundles, eval_input, nat_environment, rows_of, write_config
@@ -54,28 +53,20 @@ def evaluating(evaluator, answers):
     return run
 
 
-def evaluator_figures(work):
-    ours, theirs = Evaluator(KEYS, Roots([work])), peer_evaluator()
+def evaluator_figures():
+    ours, theirs = Evaluator(KEYS, Roots([])), peer_evaluator()
 
     def compare(name, answers, repeat=3):
         seconds = side_by_side(evaluating(ours, answers), evaluating(theirs, answers), repeat=repeat)
         return Figure("evaluator", name, seconds[0], PEER, seconds[1])
 
-    yield compare("5 items from one batch", texts(batch_bundles(5)), 50)
-    yield compare("50 items from one batch", texts(batch_bundles(50)))
-    yield compare("500 items from one batch", texts(batch_bundles(500)), 1)
-    yield compare("500 items from one batch, as objects", batch_bundles(500), 1)
-    for count, size in ((200, 3), (2000, 1), (2000, 3), (20000, 3), (100, 100), (10, 1000)):
-        yield compare(
-            f"{count:,} distinct {size:,}-event bundles", texts(distinct(count, size)), 1 if count > 2000 else 5
-        )
+    for count, size in ((200, 3), (2000, 3), (20000, 3), (2000, 1), (100, 100)):
+        answers = texts(distinct(count, size))
+        yield compare(f"{count:,} distinct {size}-event bundles", answers, 1 if count > 2000 else 3)
     for kind in BULK_KINDS[1:]:
-        yield compare(f"350 distinct 3-event bundles, {kind} events", texts(distinct(350, 3, kind)), 5)
-    for count in (500, 5000):
-        events = list(bulk_events(count))
-        folder = forge_batch(work / f"batch-{count}", events)
-        answers = [json.dumps({"folder": str(folder), "event_id": event["event_id"]}) for event in events]
-        yield Figure("evaluator", f"{count:,} items that name one folder", *side_by_side(evaluating(ours, answers)))
+        yield compare(f"350 distinct 3-event bundles, {kind} events", texts(distinct(350, 3, kind)))
+    for count, repeat in ((5, 50), (50, 3), (500, 1)):
+        yield compare(f"{count} items from one batch", texts(batch_bundles(count)), repeat)
 
 
 def whole_command_figures(work):
@@ -87,36 +78,26 @@ def whole_command_figures(work):
         (work / name).mkdir(exist_ok=True)
         return NAT, "eval", "--config_file", write_config(work / name, dataset, **options), "--skip_workflow"
 
-    inputs = {
-        "5 items from one batch": lambda: batch_bundles(5),
-        "2,000 distinct 3-event bundles": lambda: distinct(2000),
-        "500 items from one batch": lambda: batch_bundles(500),
-    }
-    dataset = work / "inline.json"
-    for name, bundles in inputs.items():
-        dataset.write_text(json.dumps(rows_of({f"item-{n}": text for n, text in enumerate(texts(bundles()))})))
+    dataset = work / "dataset.json"
+    for name, bundles, repeat in (
+        ("2,000 distinct 3-event bundles", distinct(2000), 3),
+        ("500 items from one batch", batch_bundles(500), 1),
+    ):
+        dataset.write_text(json.dumps(rows_of({f"item-{n}": text for n, text in enumerate(texts(bundles))})))
         ours = command(*words("ours", dataset), env=env)
         peer_words = words("peer", dataset, _type="nat_csoai_evidence/csoai_evidence")
         theirs = command(*peer_words, env=env | {"PYTHONPATH": path})
-        seconds = side_by_side(ours, theirs, repeat=1 if name.startswith("500") else 2)
+        seconds = side_by_side(ours, theirs, repeat=repeat)
         yield Figure("`nat eval`", name, seconds[0], PEER, seconds[1])
-    inline = f"{PEER}, inline"
-    checked = side_by_side(command(*words("ours", dataset, release_check=True, fail_on=[]), env=env), repeat=1)
-    yield Figure("`nat eval` with the release check", name, *checked, f"{PEER}, which has none", seconds[1])
 
     for count in (500, 5000):
-        dataset = work / "by-folder.json"
-        make = command(script("csoai-min"), "dataset", work / f"batch-{count}", "--by-folder", "--out", dataset)
+        folder = forge_batch(work / f"batch-{count}", bulk_events(count))
+        make = command(script("csoai-min"), "dataset", folder, "--by-folder", "--out", dataset)
         yield Figure("`csoai-min dataset --by-folder`", f"{count:,} events", *side_by_side(make, repeat=3))
-        run = words("ours", dataset, release_check=True, fail_on=[], roots=[work])
-        beside = (inline, seconds[1]) if count == 500 else ()
-        mib = peak_mib(*run, env=env, stderr=subprocess.DEVNULL)
-        time = side_by_side(command(*run, env=env), repeat=1)
-        yield Figure(
-            "`nat eval` with the release check", f"{count:,} items that name one folder", *time, *beside, mib=mib
-        )
-    make = command(script("csoai-min"), "dataset", work / "batch-500", "--out", work / "inline.json")
-    yield Figure("`csoai-min dataset`", "500 events, inline", *side_by_side(make, repeat=1))
+        checked = command(*words("ours", dataset, release_check=True, fail_on=[], roots=[work]), env=env)
+        beside = (f"{PEER}, inline", seconds[1]) if count == 500 else ()
+        label = f"{count:,} items that name one folder"
+        yield Figure("`nat eval` with the release check", label, *side_by_side(checked, repeat=1), *beside)
 
 
 class Microsoft(FunctionMiddleware):
@@ -177,7 +158,7 @@ def call_figures(work, size, recorded, at_once=1):
         middleware = Microsoft(names, folder if recorded else None)
         for function in theirs:
             function.configure_middleware([middleware])
-        timed = side_by_side(*(lambda each=each: loop.run(calls(each)) for each in (ours, bare, theirs)), repeat=7)
+        timed = side_by_side(*(lambda each=each: loop.run(calls(each)) for each in (ours, bare, theirs)), repeat=4)
         loop.run(stack.aclose())
     ours, bare, theirs = (seconds / CALLS for seconds in timed)
     label = (
@@ -201,11 +182,11 @@ def middleware_figures(work):
         calls = json.dumps([["refund", {"order": "A-17", "amount": 19.99}]] * 20)
         return command(NAT, "run", "--config_file", config, "--input", calls, env=nat_environment())
 
-    seconds = side_by_side(nat_run("governed", True), nat_run("ungoverned", False), repeat=3)
+    seconds = side_by_side(nat_run("governed", True), nat_run("ungoverned", False), repeat=2)
     yield Figure("`nat run`", "20 calls, with a trail", seconds[0], "ungoverned", seconds[1])
 
 
 def run(work):
-    yield from middleware_figures(work)
-    yield from evaluator_figures(work)
+    yield from evaluator_figures()  # First, since the middleware leaves threads, and those rule out workers.
     yield from whole_command_figures(work)
+    yield from middleware_figures(work)

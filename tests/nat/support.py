@@ -100,7 +100,8 @@ def batch_bundles(count, kind="usual", seed=0):
 
 def judged(answers, keys=KEYS, roots=()):
     """The reasoning that the evaluator gives for each answer."""
-    return verify_answers(answers, keys, Roots(roots)).rows
+    items = asyncio.run(verify_answers(answers, keys, Roots(roots))).items
+    return [items[position].row for position in range(len(answers))]
 
 
 def eval_input(answers):

@@ -136,7 +136,7 @@ PLACES = {
 def test_a_second_bundle_is_not_overlooked(place):
     rows = dict(zip(SECOND, judged(*map(place, SECOND.values())), strict=True))
     assert {form: row["verification"] for form, row in rows.items()} == dict.fromkeys(SECOND, "UNCHECKABLE")
-    assert all("more than one" in row["reason"] or "not one JSON" in row["reason"] for row in rows.values())
+    assert all("more than one" in row["reason"] or "one JSON object" in row["reason"] for row in rows.values())
 
 
 def test_only_the_bundles_own_event_id_selects():

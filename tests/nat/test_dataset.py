@@ -91,6 +91,13 @@ def test_a_dataset_too_large_to_load_is_refused_for_the_folder_form(capsys):
     assert len(make("tree", "--by-folder")) == 1103
 
 
+def test_a_batch_too_large_for_one_item_is_refused_for_the_folder_form(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(dataset, "MAX_BUNDLE", 1000)
+    assert main(["dataset", "tree", "--out", "out.json"]) == 2
+    assert "does not fit in an evidence bundle" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["tree"]
+
+
 def test_it_needs_no_nat():
     hide = "import sys; sys.modules.update(dict.fromkeys(['nat', 'click', 'pandas', 'pydantic', 'tqdm']))"
     program = f"{hide}; from csoai_extras.cli import main; sys.exit(main())"

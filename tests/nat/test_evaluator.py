@@ -99,6 +99,7 @@ def test_the_loop_runs_during_verification_and_can_cancel_it(monkeypatch):
         resumed.set()
 
     monkeypatch.setattr(verifying, "verify_bytes", verify_bytes)
+    monkeypatch.setattr(verifying, "_TASK", 1)
     asyncio.run(cancel_midway())
     assert calls == [True]
     assert TqdmPositionRegistry.claim() == 0
@@ -170,7 +171,7 @@ EXPECTATIONS = {
     "unless no state is listed": ([OLD], {"release_check": True, "fail_on": []}, None),
     "or only the older switch is given": ([OLD], {"gate": True}, None),
     "a correction that no item cites": ([OLD, NEW], {"release_check": True}, None),
-    "another subject": ([KEPT], {"subject": "https://tools.*"}, "no verified event for the subject"),
+    "another subject": ([KEPT], {"subject": "https://tools.*"}, "no verified event"),
     "the subject": ([KEPT], {"subject": "https://kept.*"}, None),
     "an event that is in the batch but not cited": ([FRESH, KEPT], {"require": "https://kept.example.org"}, "required"),
     "fresh": ([FRESH], {"max_age": "30d"}, None),

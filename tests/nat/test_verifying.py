@@ -1,7 +1,10 @@
 """A batch is verified once, and no verdict outlives what it was about."""
 
+import asyncio
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -10,7 +13,7 @@ from csoai_extras.nat import verifying
 from csoai_extras.nat.verifying import verify_answers
 from csoai_extras.roots import Roots
 from tests.nat.support import batch_bundles, fixture_answers, judged
-from tests.support.evidence import FIXTURES, KEYS, bundle_of, event, forge_batch, forge_files
+from tests.support.evidence import FIXTURES, KEYS, ROOT, bundle_of, event, forge_batch, forge_files
 
 VALID_FOLDER = FIXTURES / "batches" / "1-valid"
 EVENT_IDS = json.loads((VALID_FOLDER / "batch.json").read_bytes())["event_ids"]
@@ -108,5 +111,28 @@ def test_a_missing_folder_is_no_accusation(tmp_path):
 def test_progress_counts_every_item_once(tmp_path):
     counts = []
     answers = [*fixture_answers().values(), None, cite(forge_batch(tmp_path, [event()]))]
-    verify_answers(answers, KEYS, Roots([tmp_path]), counts.append)
+    asyncio.run(verify_answers(answers, KEYS, Roots([tmp_path]), counts.append))
     assert sum(counts) == len(answers)
+
+
+IN_WORKERS = """
+import json, os, sys
+from csoai_extras.nat import verifying
+from tests.nat.support import judged
+
+forks = []
+os.register_at_fork(before=lambda: forks.append(1))
+verifying._TASK, verifying.usable_cores = 1, lambda: 2
+json.dump([judged(json.load(sys.stdin)), len(forks)], sys.stdout)
+"""
+
+
+def test_workers_give_what_one_process_gives():
+    old = event()
+    new = event(state="DIVERGENT", supersedes={"event_id": old["event_id"], "sha256": "0" * 64})
+    answers = [bundle_of(forge_files([each]), each["event_id"]) for each in (old, new)]
+    answers += [*fixture_answers().values(), None, *(batch_bundles(2, seed=seed)[1] for seed in range(10))]
+    done = subprocess.run(
+        [sys.executable, "-c", IN_WORKERS], input=json.dumps(answers).encode(), cwd=ROOT, stdout=subprocess.PIPE
+    )
+    assert json.loads(done.stdout) == [judged(answers), 2]

@@ -16,7 +16,17 @@ from typing import NamedTuple
 
 from csoai_extras.files import write_atomically
 from csoai_extras.nat.answers import BATCH_MEMBERS
-from csoai_min import BATCH_FILES, MAX_LOADED, MIB, InputError, Refusal, find_evidence, parse_json, printable
+from csoai_min import (
+    BATCH_FILES,
+    MAX_BUNDLE,
+    MAX_LOADED,
+    MIB,
+    InputError,
+    Refusal,
+    find_evidence,
+    parse_json,
+    printable,
+)
 
 MAX_INLINE = 1024 * MIB  # NAT holds a dataset in memory several times over.
 
@@ -41,8 +51,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out
-    spell = _FORMATS.get(out.suffix.lower())
-    if not spell:
+    serialise = _FORMATS.get(out.suffix.lower())
+    if not serialise:
         raise InputError(f"--out must end in .json, .jsonl or .csv, which {out} does not")
     if out.name in BATCH_FILES:
         raise InputError(f"--out must not be named {out.name}, as a batch's own file is")
@@ -60,7 +70,7 @@ def _run(arguments: argparse.Namespace) -> int:
                 f"past the limit of {MAX_INLINE // MIB:,} MiB. Use --by-folder"
             )
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, map(str.encode, spell(_rows(batches, arguments.by_folder))))
+    write_atomically(out, map(str.encode, serialise(_rows(batches, arguments.by_folder))))
     print(printable(f"wrote {count:,} item{'s' * (count != 1)} to {out}"), file=sys.stderr)
     return 0
 
@@ -103,7 +113,7 @@ def _text(path: Path) -> str:
     try:
         return _read(path).decode()  # Signed bytes: a byte order mark and line ends stay as they are.
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8, so a bundle cannot hold it. Use --by-folder") from None
+        raise InputError(f"{path} is not UTF-8, so an evidence bundle cannot hold it. Use --by-folder") from None
 
 
 def _rows(batches: list[_Batch], by_folder: bool) -> Iterator[_Row]:
@@ -113,10 +123,14 @@ def _rows(batches: list[_Batch], by_folder: bool) -> Iterator[_Row]:
         if not by_folder:
             cited = {member: _text(folder / file) for member, file in zip(BATCH_MEMBERS, BATCH_FILES, strict=True)}
         for number, event_id in enumerate(event_ids, 1):  # NAT drops a row whose id repeats or whose question is empty.
+            if len(answer := json.dumps(cited | {"event_id": event_id})) > MAX_BUNDLE:
+                raise InputError(
+                    f"{name} does not fit in an evidence bundle of {MAX_BUNDLE // MIB} MiB. Use --by-folder"
+                )
             yield {
                 "id": printable(f"{name}#{number}"),
                 "question": printable(f"Give the signed evidence for event {event_id[:80]} in {name}"),
-                "generated_answer": json.dumps(cited | {"event_id": event_id}),
+                "generated_answer": answer,
             }
 
 

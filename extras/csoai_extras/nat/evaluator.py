@@ -3,9 +3,7 @@
 NAT's base evaluator classes are not used, because they report an error as a score of 0.0.
 """
 
-import asyncio
 import logging
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +23,10 @@ from csoai_extras.roots import Roots
 from csoai_min import Keys
 
 logger = logging.getLogger(__name__)
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    monitor_interval = 0  # tqdm's watching thread would keep the core from using workers.
 
 
 class ReleaseCheckOutput(BaseModel):
@@ -63,31 +65,18 @@ class Evaluator:
         return await self._evaluate([sample.item_id for sample in samples], list(map(_atif_answer, samples)))
 
     async def _evaluate(self, ids: list[Any], answers: list[object]) -> EvidenceOutput:
-        ended = threading.Event()
         position = TqdmPositionRegistry.claim()
-        bar = tqdm(total=len(ids), desc="Evaluating evidence", position=position)
-
-        def advance(count: int) -> None:
-            if ended.is_set():  # A thread cannot be cancelled from outside.
-                raise asyncio.CancelledError
-            bar.update(count)
-
-        def work() -> EvidenceOutput:
-            return self._output(ids, verify_answers(answers, self._keys, self._roots, advance))
-
         try:
-            output = await asyncio.to_thread(work)
+            with _Bar(total=len(ids), desc="Evaluating evidence", position=position) as bar:
+                output = self._output(ids, await verify_answers(answers, self._keys, self._roots, bar.update))
         finally:
-            ended.set()
-            bar.close()
             TqdmPositionRegistry.release(position)
         logger.info("Evidence states: %s", _tally(output.state_counts))
         logger.info("Evidence verification: %s", _tally(output.verification_counts))
         return output
 
     def _output(self, ids: list[Any], verified: Verified) -> EvidenceOutput:
-        rows = zip(ids, verified.rows, strict=True)
-        items = [EvalOutputItem(id=item_id, score=None, reasoning=row) for item_id, row in rows]
+        items = [EvalOutputItem(id=name, score=None, reasoning=verified.items[n].row) for n, name in enumerate(ids)]
         failures = self._check.judge(ids, verified) if self._check else None
         return EvidenceOutput(
             average_score=None,

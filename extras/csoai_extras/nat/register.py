@@ -34,7 +34,7 @@ async def build_evaluator(config: EvidenceConfig, builder: object) -> AsyncItera
     if run := EvalRun.current():
         run.remove_earlier_output(config)
     expectations = config.expectations()
-    check = None if expectations is None else await ReleaseCheck.open(expectations, run, config)
+    check = None if expectations is None else ReleaseCheck(expectations, run, config)
     if command := EvalCommand.current():
         command.checks.append(check.final_failures if check else list)
     evaluator = Evaluator(keys, roots, run, check)
