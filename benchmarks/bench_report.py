@@ -7,7 +7,7 @@ from tests.report.browser import chromium
 from tests.report.example import Agent
 from tests.support.evidence import DID_JSON, bulk_events, forge_batch
 
-INPUTS = [("usual", 3), ("usual", 5_000), ("usual", 50_000), ("long", 500), ("numbers", 5_000), ("non-latin", 5_000)]
+INPUTS = [("usual", 50_000), ("usual", 5_000), ("usual", 3), ("long", 1_000), ("numbers", 1_000), ("non-latin", 1_000)]
 PEER_FORMATS = {"sarif": "sarif", "otlp": "otel"}
 OTHER_FORMATS = ("html", "markdown", "csv", "junit")
 
@@ -22,12 +22,12 @@ def formats(work, kind, count):
     for form, peer_form in PEER_FORMATS.items():
         ours = report(batch, form, work / "out")
         theirs = [script("csoai-evidence"), "render", peer_form, batch / "events.jsonl"]
-        times = side_by_side(command(*ours), command(*theirs), repeat=2 if large else 3)
+        times = side_by_side(command(*ours), command(*theirs), repeat=1 if large else 3)
         peaks = (peak_mib(*ours), peak_mib(*theirs)) if large else ()
         note = "goal: 4x, in a quarter of the memory" if large else ""
         yield Figure(f"`report`, {form}", label, times[0], "`csoai-evidence render`", times[1], *peaks, note=note)
-    for form in OTHER_FORMATS if kind == "usual" else ():
-        [seconds] = side_by_side(command(*report(batch, form, work / "out")), repeat=1 if large else 3)
+    for form in OTHER_FORMATS if kind == "usual" and not large else ():
+        [seconds] = side_by_side(command(*report(batch, form, work / "out")), repeat=2)
         yield Figure(f"`report`, {form}", label, seconds)
 
 
@@ -46,7 +46,7 @@ def opening(browser, work, path, label):
             assert page.locator(".list .item").count()
         page.close()
     note = f"{out.stat().st_size / 2**20:.1f} MiB, made in {making:.1f} s; the first search takes {best[1]:.2f} s"
-    return Figure("opening the HTML report", label, best[0], note=note)
+    return Figure("opening the HTML report", label, best[0], note=note + ("; goal: 2 s" if "100,000" in label else ""))
 
 
 def make_trail(folder, count):
@@ -58,10 +58,10 @@ def make_trail(folder, count):
 
 
 def run(work):
-    for kind, count in INPUTS:
-        yield from formats(work, kind, count)
-    pages = [(forge_batch(work / f"page-{n}", bulk_events(n)), f"{n:,} usual events") for n in (1_000, 10_000, 100_000)]
-    pages.append((make_trail(work / "trail", 10_000), "a trail of 10,000 calls"))
+    pages = [(forge_batch(work / f"page-{n}", bulk_events(n)), f"{n:,} usual events") for n in (100_000, 10_000, 100)]
+    pages.append((make_trail(work / "trail", 5_000), "a trail of 5,000 calls"))
     with chromium() as browser:
         figures = [opening(browser, work, path, label) for path, label in pages]
     yield from figures
+    for kind, count in INPUTS:
+        yield from formats(work, kind, count)

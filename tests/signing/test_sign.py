@@ -3,16 +3,17 @@ import os
 import runpy
 import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from csoai_extras.cli import main
 from csoai_extras.signing import batches as signing
 from csoai_extras.signing import encode_event, make_event, sign_events, write_batch
-from csoai_min import MAX_DEPTH, MAX_SMALL, InputError, verify_dir, verify_each
+from csoai_min import MAX_DEPTH, MAX_SMALL, InputError, id_bytes, verify_dir, verify_each
 from tests.core.strategies import json_values
 from tests.support.docs import run_page
 from tests.support.evidence import ABSENT, DID_JSON, FIVE_RESULTS, FIXTURES, KEY, KEY_FILE, KEYS, ROOT, event, line_of
@@ -53,6 +54,20 @@ def test_whatever_we_agree_to_sign_the_issuer_validates(member, inner, value):
         assert member not in ("declared", "observed", "anchors", "signature")
     else:
         assert [validate(json.loads(part)) for part in line.splitlines()] == [[]]
+
+
+@given(json_values() | st.sampled_from([{"🙂": 1, "\uff0c": 2}, {1: 2}, (1.0, -0.0), 1e-7, 1e16, 2.0**60, "\ud800"]))
+@example({"🙂": 1, "\uff0c": 2})
+@example({1: 2})
+def test_the_id_is_always_that_of_the_cores_reference_path(value):
+    item = event(event_id=ABSENT, observed=value)
+    try:
+        expected = "sha256:" + sha256(id_bytes(item)).hexdigest()
+    except ValueError:
+        with pytest.raises(InputError):
+            encode_event(item)
+    else:
+        assert encode_event(item).event_id == expected
 
 
 def test_real_events_can_be_signed_again(public):

@@ -9,7 +9,7 @@ from csoai_extras.report.templating import render_template
 from csoai_extras.report.text import cut, utc
 
 _ELEMENTS = {"error": "error", "failure": "failure", "open": "skipped", "past": "skipped", "fine": ""}
-_LONGEST = 4000
+_LONGEST = 30_000
 
 
 class Case(NamedTuple):
@@ -40,7 +40,7 @@ def _cases(report: Report) -> Iterator[Case]:
 
 def _case(entry: Entry, group: str, name: str) -> Case:
     details = entry.details()
-    message = cut(entry.sentence(details), _LONGEST)
+    message = cut(entry.sentence(details), 4000)
     facts = {
         "Declared": details.side("declared"),
         "Observed": details.side("observed"),

@@ -9,6 +9,8 @@ from csoai_extras.expectations import what_differs
 from csoai_extras.report.text import json_text, visible
 from csoai_min import INVALID, VALID, exit_status
 
+LONGEST_SIDE = 10_000  # Characters.
+
 Change = Literal["", "new", "changed", "gone"]
 Level = Literal["error", "failure", "open", "fine", "past"]
 
@@ -70,8 +72,8 @@ class Details(NamedTuple):
         return "" if value is None else _as_text(value)
 
     def side(self, name: str) -> str:
-        """`declared` or `observed`, as JSON."""
-        return json_text(self.data[name]) if name in self.data else ""
+        """`declared` or `observed`, as JSON, cut if it is long."""
+        return json_text(self.data[name], LONGEST_SIDE) if name in self.data else ""
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from csoai_min import parse_time
+from csoai_min import MAX_SMALL, parse_time
 
 _NOT_PLAIN_ASCII = re.compile(r"[^ -~]")
 _YEARS_1_TO_9999 = range(-62_135_596_799, 253_402_300_799)
@@ -39,12 +39,13 @@ def cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"
 
 
-def json_text(value: Any) -> str:
-    """A value from an event, as compact JSON that is safe to show."""
+def json_text(value: Any, limit: int = MAX_SMALL) -> str:
+    """A value from an event, as compact JSON that is safe to show. It is cut first, to save looking at the rest."""
     try:
-        return visible(msgspec.json.encode(value).decode())
+        text = msgspec.json.encode(value).decode()
     except UnicodeError:  # Half a surrogate pair, which UTF-8 cannot hold.
-        return json.dumps(value, separators=(",", ":"))
+        text = json.dumps(value, separators=(",", ":"))
+    return visible(cut(text, limit))
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,9 @@
 """Build events, and hold them to the rules that a writer of the format must keep."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -10,10 +12,12 @@ from csoai_extras.signing.corrections import OldBatch, supersedes_member
 from csoai_extras.signing.dates import DATE_RULE, read_date, utc_text
 from csoai_min import (
     EVENT_SCHEMA,
+    MAX_DEPTH,
     MAX_SMALL,
     MIB,
     OUTSIDE_ID,
     InputError,
+    JsonPair,
     Refusal,
     StrPath,
     canonical_json,
@@ -31,8 +35,9 @@ VERDICT_WORDS = ("certified", "certify", "compliant", "compliance status", "pass
 _REQUIRED = frozenset(
     ("schema", "subject", "claim", "method", "declared", "observed", "state", "value", "negative_control", "limits")
 )
-# Legal inside a JSON string, but the issuer's reader takes them for line ends.
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
+_PAIR = JsonPair()
+_PAST_FFFF = re.compile(rb"[\xf0-\xf4]")  # How such a character starts in UTF-8.
 
 
 class EncodedEvent(NamedTuple):
@@ -83,7 +88,7 @@ def make_event(
     if profile is not None:
         event["profile"] = profile
     try:
-        event["event_id"] = "sha256:" + sha256(id_bytes(event)).hexdigest()
+        event["event_id"] = "sha256:" + sha256(_id_bytes(event)).hexdigest()
     except ValueError as error:
         raise InputError(f"the event cannot have an id: {error}") from None
     return event
@@ -105,26 +110,48 @@ def _encode(event: Any, parsed: bool) -> EncodedEvent:
     if not isinstance(event, Mapping):
         raise InputError("it is not a JSON object")
     try:
-        body = id_bytes(event)
+        body = _id_bytes(event)
         event_id = "sha256:" + sha256(body).hexdigest()
         outside = {name: event[name] for name in OUTSIDE_ID if name in event} | {"event_id": event_id}
         # The line holds the very bytes that were hashed, so readers that write large floats differently agree on it.
         line = canonical_json(outside)[:-1] + b"," + body[1:]
         if missing := _REQUIRED - event.keys():
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
-        if not line.isascii():
-            for raw, escaped in _LINE_BREAKS.items():
-                line = line.replace(raw, escaped)
+        line = escape_line_breaks(line)
         if len(line) > MAX_SMALL:
             raise ValueError(f"it is larger than the limit of {MAX_SMALL // MIB} MiB")
         # Python values are judged as a reader will see them: tuples as lists, enums as strings, nesting limited.
-        read = event if parsed else parse_json(line, "it")
+        shallow = line.count(b"{") + line.count(b"[") <= MAX_DEPTH
+        read = event if parsed else json.loads(line) if shallow else parse_json(line, "it")
     except (ValueError, Refusal) as error:
         advice = "; if the event was changed on purpose, remove its event_id" if "event_id is not" in str(error) else ""
         raise InputError(f"{error}{advice}") from None
     if broken := list(_broken_rules(read)):
         raise InputError("; ".join(broken))
     return EncodedEvent(event_id, read["state"], line)
+
+
+def escape_line_breaks(line: bytes) -> bytes:
+    """Three characters are legal inside a JSON string, but the issuer's reader takes them for line ends."""
+    if not line.isascii():
+        for raw, escaped in _LINE_BREAKS.items():
+            line = line.replace(raw, escaped)
+    return line
+
+
+def _id_bytes(event: Mapping[str, Any]) -> bytes:
+    """The core's `id_bytes`. Usual events go through the C code of its JSON pair, in half the time."""
+    body = {name: value for name, value in event.items() if name not in OUTSIDE_ID}
+    with suppress(ValueError, TypeError, RecursionError):
+        read = _PAIR.parse(_PAIR.encode(body))
+        encoded = _PAIR.encode(read)
+        if (
+            read == body  # Or something was converted on the way, such as a name that is a number.
+            and (encoded.isascii() or not _PAST_FFFF.search(encoded))  # Only those could sort unlike RFC 8785.
+            and event.get("event_id") in (None, "sha256:" + sha256(encoded).hexdigest())
+        ):
+            return encoded
+    return id_bytes(event)
 
 
 def _broken_rules(event: Any) -> Iterator[str]:
@@ -161,7 +188,7 @@ def _broken_rules(event: Any) -> Iterator[str]:
         "sha256:[0-9a-f]{64}", members("supersedes").get("event_id")
     ):
         yield "supersedes.event_id must be the id of the corrected event"
-    prose = canonical_json([claim, limits]).decode().lower()
+    prose = _PAIR.encode([claim, limits]).decode().lower()
     for word in VERDICT_WORDS:
         if word in prose and f"not {word}" not in prose and f"never {word}" not in prose:
             yield f"claim and limits may not say {word!r}, since an event is no verdict"
