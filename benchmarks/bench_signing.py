@@ -23,7 +23,7 @@ def measure(work, kind, count):
         command(*theirs),
         lambda: sign_events(events, KEY, next(outs)),
         lambda: batch_record("bench", str(source), "2027-01-01T00:00:00Z", events),
-        repeat=10 if count == 3 else 3,
+        repeat={3: 10, 50_000: 1}.get(count, 3),
     )
     peaks = (peak_mib(*ours, next(outs)), peak_mib(*theirs)) if count == 50_000 else ()
     label = f"{count:,} {kind} events"

@@ -115,6 +115,7 @@ def test_signed_files_bundles_and_unsigned_files_are_accounted_for(capsys):
         ("event", "CONSISTENT", "cited"),
     ]
     assert "loose.pdf" in capsys.readouterr().out
+    assert all("card.pdf" in text_of("tree", ending=ending) for ending in ENDINGS)
     assert all("loose.pdf" in text_of("tree", ending=ending) for ending in ("html", "md", "sarif"))
 
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def test_each_refund_has_its_policy_approver_and_result(example):
         ("Rejected", "shift-manager", "Did not run", "", "2"),
         ("Allowed", "", "Succeeded", "", "2"),
     ]
-    assert refunds[0]["arguments"] == '{"amount":900,"order":"A-101"}'
+    assert json.loads(refunds[0]["arguments"]) == {"amount": 900, "order": "A-101"}
 
 
 def test_otlp_has_the_tool_outcome_approver_and_policy_version(example):
@@ -78,6 +79,11 @@ def test_evidence_and_trails_share_a_report_and_nothing_is_shown_twice(example):
     rows = rows_of("all", "all/agents/trail")
     assert [row["subject"] for row in rows if row["kind"] != "call"] == ["model"]
     assert len(rows) == len(rows_of(example / "trail")) + 1
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_trail_can_be_the_earlier_evidence(ending, example):
+    assert "tool:refund" in text_of(example / "november", "--since", example / "trail", ending=ending)
 
 
 def test_one_batch_of_a_trail_is_not_passed_off_as_audited(example):

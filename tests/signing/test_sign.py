@@ -3,17 +3,16 @@ import os
 import runpy
 import subprocess
 import sys
-from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from csoai_extras.cli import main
 from csoai_extras.signing import batches as signing
 from csoai_extras.signing import encode_event, make_event, sign_events, write_batch
-from csoai_min import MAX_DEPTH, MAX_SMALL, InputError, id_bytes, verify_dir, verify_each
+from csoai_min import MAX_DEPTH, MAX_SMALL, InputError, verify_dir, verify_each
 from tests.core.strategies import json_values
 from tests.support.docs import run_page
 from tests.support.evidence import ABSENT, DID_JSON, FIVE_RESULTS, FIXTURES, KEY, KEY_FILE, KEYS, ROOT, event, line_of
@@ -56,18 +55,16 @@ def test_whatever_we_agree_to_sign_the_issuer_validates(member, inner, value):
         assert [validate(json.loads(part)) for part in line.splitlines()] == [[]]
 
 
-@given(json_values() | st.sampled_from([{"🙂": 1, "\uff0c": 2}, {1: 2}, (1.0, -0.0), 1e-7, 1e16, 2.0**60, "\ud800"]))
-@example({"🙂": 1, "\uff0c": 2})
-@example({1: 2})
-def test_the_id_is_always_that_of_the_cores_reference_path(value):
-    item = event(event_id=ABSENT, observed=value)
-    try:
-        expected = "sha256:" + sha256(id_bytes(item)).hexdigest()
-    except ValueError:
-        with pytest.raises(InputError):
-            encode_event(item)
-    else:
-        assert encode_event(item).event_id == expected
+def test_a_large_file_gives_the_same_batch_and_faults_in_any_number_of_processes(monkeypatch, capsys):
+    monkeypatch.setattr(signing, "_BLOCK", 2)
+    lines = [line_of(event(event_id=ABSENT, value=number)) for number in range(41)]
+    for workers in (1, 2):
+        monkeypatch.setattr("csoai_min.usable_cores", lambda workers=workers: workers)
+        assert sign(b"".join(lines), f"out-{workers}") == 0
+        assert [e.value for e in verify_dir(f"out-{workers}", KEYS).events] == list(range(41))
+        assert sign(b"".join([*lines, b"{}\n"])) == sign(b"".join([*lines, b"\xff\n"])) == 2
+        assert capsys.readouterr().err.count("in.jsonl line 42") == 2
+    assert sorted(os.listdir()) == ["in.jsonl", "out-1", "out-2"]
 
 
 def test_real_events_can_be_signed_again(public):

@@ -14,6 +14,7 @@ from csoai_extras.report.words import DECISION_WORDS, RESULT_WORDS, STATE_WORDS,
 
 # Characters for the lists of each section. Together they stay under the 65,536 of a comment on GitHub.
 _FINDINGS_ROOM, _CONCERNS_ROOM, _CHANGES_ROOM, _OTHERS_ROOM = 10_000, 20_000, 12_000, 6_000
+_FILES_ROOM = 2_000
 _MOST_ITEMS = 25
 
 
@@ -62,6 +63,9 @@ def _blocks(report: Report, overview: Overview) -> Iterator[str]:
     if calls := [e for e in report.calls if e.call and not {e.call.decision, e.call.result} & shown]:
         yield "### Other calls, the latest first" if shown else "### Calls, the latest first"
         yield _list(calls[::-1], _item, _OTHERS_ROOM)
+    if report.files:
+        yield "### Verified, with no events"
+        yield _list(report.files, lambda entry: f"- **VALID** {_code(entry.source.path)}", _FILES_ROOM)
     yield "A signature shows who made a claim, and not that it is true."
 
 

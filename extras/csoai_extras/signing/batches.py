@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, timezone
 from functools import partial
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,15 @@ import csoai_min
 from csoai_extras.files import staging_path, sync_folder, write_new
 from csoai_extras.signing.corrections import OldBatch
 from csoai_extras.signing.dates import utc_text
-from csoai_extras.signing.event_files import read_events
+from csoai_extras.signing.event_files import Line, read_events
 from csoai_extras.signing.events import EncodedEvent, encode_event, encode_parsed
 from csoai_extras.signing.keys import SigningKey, load_key
-from csoai_min import MAX_LOADED, MAX_STREAMED, MIB, InputError, StrPath, canonical_json
+from csoai_min import MAX_LOADED, MAX_STREAMED, MIB, InputError, Refusal, StrPath, canonical_json, parse_json
 
+_Placed = tuple[str, Any]  # Where an event stands, such as "events.jsonl line 3", and the event.
+_Encode = Callable[[Any], EncodedEvent]
 _MOST_FAULTS = 20
+_BLOCK = 200  # events
 
 
 def sign_events(
@@ -110,21 +114,47 @@ def _write_events(events: Iterable[EncodedEvent], path: Path, members: Mapping[s
     return {"schema": csoai_min.BATCH_SCHEMA, "as_of": as_of, **others, **described}
 
 
-def _encode_all(items: Iterable[tuple[str, Any]], encode: Callable[[Any], EncodedEvent]) -> Iterator[EncodedEvent]:
+def _encode_all(items: Iterable[_Placed], encode: _Encode, workers: int = 1) -> Iterator[EncodedEvent]:
     """Encode events, each given with its place. Faults are gathered, so that one run shows all there is to fix."""
     faults = []
-    for place, item in items:
-        try:
-            if isinstance(item, InputError):
-                raise item
-            yield encode(item)
-        except InputError as error:
-            faults.append(f"{place}: {error}")
-            if len(faults) == _MOST_FAULTS:
-                faults.append("the rest was not read")
-                break
+    blocks = _blocks(items) if workers > 1 else ([item] for item in items)
+    for outcome in chain.from_iterable(csoai_min.process_map(partial(_encode_block, encode), blocks, workers)):
+        if isinstance(outcome, EncodedEvent):
+            yield outcome
+            continue
+        faults.append(outcome)
+        if len(faults) == _MOST_FAULTS:
+            faults.append("the rest was not read")
+            break
     if faults:
         raise InputError("\n  ".join(["nothing was signed", *faults]))
+
+
+def _blocks(items: Iterable[_Placed]) -> Iterator[list[_Placed]]:
+    """Groups that are worth sending to another process, and small enough to keep memory flat."""
+    block, size = [], 0
+    for place, item in items:
+        block.append((place, item))
+        size += len(item.text) if isinstance(item, Line) else 0
+        if len(block) == _BLOCK or size > MIB:
+            yield block
+            block, size = [], 0
+    yield block
+
+
+def _encode_block(encode: _Encode, block: list[_Placed]) -> list[EncodedEvent | str]:
+    """Each event encoded, or else its fault."""
+    outcomes: list[EncodedEvent | str] = []
+    for place, item in block:
+        try:
+            outcomes.append(encode(item))
+        except (InputError, Refusal) as error:
+            outcomes.append(f"{place}: {error}")
+    return outcomes
+
+
+def _encode_from_file(old_batch: OldBatch | None, item: Any) -> EncodedEvent:
+    return encode_parsed(parse_json(item.text, "it") if isinstance(item, Line) else item, old_batch)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -144,7 +174,8 @@ def _run(arguments: argparse.Namespace) -> int:
     old_batch = OldBatch(*arguments.old_batch) if arguments.old_batch else None
     if old_batch and (others := old_batch.signers - {key.did}):
         raise InputError(f"the old batch is from {min(others)}, so a correction from {key.did} would not count")
-    events = _encode_all(read_events(arguments.events), partial(encode_parsed, old_batch=old_batch))
+    workers = 1 if old_batch else csoai_min.usable_cores()  # Each block would carry all of the old batch's ids.
+    events = _encode_all(read_events(arguments.events), partial(_encode_from_file, old_batch), workers)
     write_batch(events, key, arguments.out, members)
     csoai_min.write_lines([csoai_min.printable(f"Signed {arguments.out} with {key.key_id}")])
     return 0

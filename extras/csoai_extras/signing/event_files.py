@@ -1,15 +1,21 @@
 """Read the file that `sign` is given: JSON Lines, or one JSON array of events."""
 
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from csoai_min import MAX_SMALL, MIB, InputError, Refusal, parse_json
 
 MAX_ARRAY = 128 * MIB  # An array is parsed whole, which takes several times its size. Lines are read one by one.
 
 
+class Line(NamedTuple):
+    """An event that is still text. It is parsed where it is encoded, which may be another process."""
+
+    text: str
+
+
 def read_events(path: str) -> Iterator[tuple[str, Any]]:
-    """Each event with its place in the file. A line that is not JSON comes as an InputError, so the rest is read."""
+    """Each event with its place in the file: a `Line`, or an item of the array."""
     found = False
     with open(path, encoding="utf-8", errors="surrogateescape") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_SMALL + 2), ""), 1):
@@ -23,10 +29,7 @@ def read_events(path: str) -> Iterator[tuple[str, Any]]:
                 raise InputError(f"{place} is larger than the limit of {MAX_SMALL // MIB} MiB")
             elif text:
                 found = True
-                try:
-                    yield place, parse_json(text, "it")
-                except Refusal as refusal:
-                    yield place, InputError(refusal.reason)
+                yield place, Line(text)
     if not found:
         raise InputError(f"{path} holds no events")
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import date
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -17,7 +16,6 @@ from csoai_min import (
     MIB,
     OUTSIDE_ID,
     InputError,
-    JsonPair,
     Refusal,
     StrPath,
     canonical_json,
@@ -36,8 +34,6 @@ _REQUIRED = frozenset(
     ("schema", "subject", "claim", "method", "declared", "observed", "state", "value", "negative_control", "limits")
 )
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
-_PAIR = JsonPair()
-_PAST_FFFF = re.compile(rb"[\xf0-\xf4]")  # How such a character starts in UTF-8.
 
 
 class EncodedEvent(NamedTuple):
@@ -88,7 +84,7 @@ def make_event(
     if profile is not None:
         event["profile"] = profile
     try:
-        event["event_id"] = "sha256:" + sha256(_id_bytes(event)).hexdigest()
+        event["event_id"] = "sha256:" + sha256(id_bytes(event)).hexdigest()
     except ValueError as error:
         raise InputError(f"the event cannot have an id: {error}") from None
     return event
@@ -110,7 +106,7 @@ def _encode(event: Any, parsed: bool) -> EncodedEvent:
     if not isinstance(event, Mapping):
         raise InputError("it is not a JSON object")
     try:
-        body = _id_bytes(event)
+        body = id_bytes(event)
         event_id = "sha256:" + sha256(body).hexdigest()
         outside = {name: event[name] for name in OUTSIDE_ID if name in event} | {"event_id": event_id}
         # The line holds the very bytes that were hashed, so readers that write large floats differently agree on it.
@@ -137,21 +133,6 @@ def escape_line_breaks(line: bytes) -> bytes:
         for raw, escaped in _LINE_BREAKS.items():
             line = line.replace(raw, escaped)
     return line
-
-
-def _id_bytes(event: Mapping[str, Any]) -> bytes:
-    """The core's `id_bytes`. Usual events go through the C code of its JSON pair, in half the time."""
-    body = {name: value for name, value in event.items() if name not in OUTSIDE_ID}
-    with suppress(ValueError, TypeError, RecursionError):
-        read = _PAIR.parse(_PAIR.encode(body))
-        encoded = _PAIR.encode(read)
-        if (
-            read == body  # Or something was converted on the way, such as a name that is a number.
-            and (encoded.isascii() or not _PAST_FFFF.search(encoded))  # Only those could sort unlike RFC 8785.
-            and event.get("event_id") in (None, "sha256:" + sha256(encoded).hexdigest())
-        ):
-            return encoded
-    return id_bytes(event)
 
 
 def _broken_rules(event: Any) -> Iterator[str]:
@@ -188,7 +169,7 @@ def _broken_rules(event: Any) -> Iterator[str]:
         "sha256:[0-9a-f]{64}", members("supersedes").get("event_id")
     ):
         yield "supersedes.event_id must be the id of the corrected event"
-    prose = _PAIR.encode([claim, limits]).decode().lower()
+    prose = canonical_json([claim, limits]).decode().lower()
     for word in VERDICT_WORDS:
         if word in prose and f"not {word}" not in prose and f"never {word}" not in prose:
             yield f"claim and limits may not say {word!r}, since an event is no verdict"
