@@ -1,6 +1,7 @@
 """Prove, in this process and with whatever else is loaded in it, that a refused tool does not run."""
 
 import asyncio
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, cast
@@ -32,6 +33,9 @@ class _RefusesAll:
 
     async def acheck(self, call: Call, admitted: Ruling | None = None) -> Ruling:
         return self.check(call)
+
+    async def aoffered(self, names: Iterable[str]) -> set[str]:
+        return set()
 
 
 class _NodeOnly(StructuredTool):

@@ -110,23 +110,27 @@ def off_loop(function: Callable[..., None], *arguments: Any) -> None:
     Async code sometimes calls a tool's sync `invoke`. On the event loop's thread, `langgraph dev` makes the sealer's
     writes fail, and any wait for a lock. So they get a thread of their own, and this one waits on a queue.
     """
+    if not on_event_loop():
+        return function(*arguments)
+    errors: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def work() -> None:
+        try:
+            function(*arguments)
+        except BaseException as error:
+            errors.put(error)
+        else:
+            errors.put(None)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name="csoai-gate").start()
+    if (error := errors.get()) is not None:
+        raise error
+    return None
+
+
+def on_event_loop() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pass
-    else:
-        errors: SimpleQueue[BaseException | None] = SimpleQueue()
-
-        def work() -> None:
-            try:
-                function(*arguments)
-            except BaseException as error:
-                errors.put(error)
-            else:
-                errors.put(None)
-
-        threading.Thread(target=contextvars.copy_context().run, args=(work,), name="csoai-gate").start()
-        if (error := errors.get()) is not None:
-            raise error
-        return
-    function(*arguments)
+        return False
+    return True

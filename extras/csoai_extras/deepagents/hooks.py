@@ -1,11 +1,12 @@
 """Put wrappers on other libraries' methods, and put them back if other code removes them."""
 
 import inspect
+import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from functools import wraps
-from typing import Any
+from typing import Any, Self
 
 Method = Callable[..., Any]
 
@@ -45,6 +46,30 @@ class Hook:
         setattr(self.owner, self.name, wrapper)
 
 
+class Owned:
+    """An async generator that is closed only by the generator that relays it.
+
+    An event loop closes all unfinished generators at once when it ends. If it knew of both, it would log an error.
+    """
+
+    def __init__(self, generator: AsyncGenerator[Any, None]) -> None:
+        self._generator = generator
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[Any]:
+        loop_hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+        try:
+            return anext(self._generator)
+        finally:
+            sys.set_asyncgen_hooks(*loop_hooks)
+
+    async def aclose(self) -> None:
+        await self._generator.aclose()
+
+
 def install(hooks: Iterable[Hook]) -> None:
     """Apply these hooks, and keep them from now on. If a method is missing, this raises before any is touched."""
     with _lock:
@@ -76,7 +101,7 @@ def _of_same_kind(original: Method, call: Method) -> Method:
         return (yield from call(*args, **kwargs))
 
     async def async_generator(*args: Any, **kwargs: Any) -> Any:
-        async with aclosing(call(*args, **kwargs)) as items:
+        async with aclosing(Owned(call(*args, **kwargs))) as items:
             async for item in items:
                 yield item
 

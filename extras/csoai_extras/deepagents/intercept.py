@@ -2,18 +2,17 @@
 
 A middleware sees only its own agent's calls, and sees them before other middleware has had its say. Subagents do not
 inherit it, and the hooks of other middleware may run tools, or whole agents, of their own. So we wrap what `METHODS`
-and `FUNCTIONS` list. Outside a governed run, the wrappers change nothing.
+and `FUNCTIONS` list, and `offers` wraps `bind_tools`. Outside a governed run, the wrappers change nothing.
 
 A callback handler is not enough. It is not shown the tool, and so not its schema; remote graphs never call it; and a
 middleware can install one only while its own hook runs.
 """
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing, suppress
 from functools import partial
 from typing import Any
 
-import langchain.agents.factory
 import langchain_core.tools.base
 from langchain.agents.middleware import ModelRequest
 from langchain_core.language_models import BaseChatModel
@@ -24,10 +23,10 @@ from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
+from . import offers
 from .attempt import Attempt, config_of
 from .guard import PASSAGE, aguard, ending, guard, in_force, off_loop
-from .hooks import Hook, Method
-from .offers import aoffer, offer
+from .hooks import Hook, Method, Owned
 from .passage import Passage, Place
 from .scope import Graph, Scope, governing, is_unaddressed, scope_of_graph
 from .unseen import without_provider_settings, without_provider_tools
@@ -42,7 +41,7 @@ def _graph(stream: Method) -> Method:
     def wrapper(self: Graph, input: Any, config: RunnableConfig | None = None, *args: Any, **kwargs: Any) -> Any:
         scope, chunks = scope_of_graph(self, input, config), stream(self, input, config, *args, **kwargs)
         if scope is not None and scope.gates and is_unaddressed(input):
-            with suppress(ValueError):  # It has no checkpointer, which LangGraph will report.
+            with in_force(scope), suppress(ValueError):  # It has no checkpointer, which LangGraph will report.
                 scope.shown = [each.id for each in self.get_state(config or {}).interrupts]
         return chunks if scope is None else _steps(scope, chunks)
 
@@ -55,7 +54,7 @@ def _agraph(stream: Method) -> Method:
         if scope is None:
             return chunks
         resumed = partial(self.aget_state, config or {}) if scope.gates and is_unaddressed(input) else None
-        return _asteps(scope, chunks, resumed)
+        return _asteps(scope, Owned(chunks), resumed)
 
     return wrapper
 
@@ -70,11 +69,12 @@ def _steps(scope: Scope, chunks: Any) -> Iterator[Any]:
             yield chunk
 
 
-async def _asteps(scope: Scope, chunks: Any, get_state: Method | None) -> AsyncIterator[Any]:
+async def _asteps(scope: Scope, chunks: Owned, get_state: Method | None) -> AsyncIterator[Any]:
     async with aclosing(chunks):
         if get_state is not None:
-            with suppress(ValueError):
+            with in_force(scope), suppress(ValueError):
                 scope.shown = [each.id for each in (await get_state()).interrupts]
+        await offers.refresh(scope)
         while True:
             with in_force(scope):
                 chunk = await anext(chunks, _END)
@@ -84,19 +84,29 @@ async def _asteps(scope: Scope, chunks: Any, get_state: Method | None) -> AsyncI
 
 
 # A tool node, after all middleware. This also catches a tool whose class replaces `invoke` or `run`.
-# `guarded` is `guard` or `aguard`.
 
 
-def _node(guarded: Method, execute: Method) -> Method:
+def _node(execute: Method) -> Method:
     def wrapper(self: ToolNode, request: Any, *args: Any, **kwargs: Any) -> Any:
-        proceed = partial(execute, self, request, *args, **kwargs)
-        scope = governing(config_of(request))
-        return proceed() if scope is None else guarded(scope, Attempt.of(request), Place.NODE, proceed)
+        proceed, scope = partial(execute, self, request, *args, **kwargs), governing(config_of(request))
+        return proceed() if scope is None else guard(scope, Attempt.of(request), Place.NODE, proceed)
 
     return wrapper
 
 
-# A tool, whoever calls it.
+def _anode(execute: Method) -> Method:
+    async def wrapper(self: ToolNode, request: Any, *args: Any, **kwargs: Any) -> Any:
+        proceed, scope = partial(execute, self, request, *args, **kwargs), governing(config_of(request))
+        if scope is None:
+            return await proceed()
+        result = await aguard(scope, Attempt.of(request), Place.NODE, proceed)
+        await offers.refresh(scope)
+        return result
+
+    return wrapper
+
+
+# A tool, whoever calls it. `guarded` is `guard` or `aguard`.
 
 
 def _tool(guarded: Method, run: Method) -> Method:
@@ -161,7 +171,7 @@ def _aremote_stream(stream: Method) -> Method:
     async def governed(passage: Passage, start: Method) -> AsyncIterator[Any]:
         try:
             await passage.aclear()
-            async with aclosing(start()) as chunks:
+            async with aclosing(Owned(start())) as chunks:
                 async for chunk in chunks:
                     yield chunk
         except BaseException as error:
@@ -184,8 +194,11 @@ def _aremote_stream(stream: Method) -> Method:
 def _request(init: Method) -> Method:
     def wrapper(self: ModelRequest[Any], **members: Any) -> None:
         init(self, **members)
-        if (scope := governing()) is not None and dict in map(type, self.tools):
+        if (scope := governing()) is None:
+            return
+        if dict in map(type, self.tools):
             object.__setattr__(self, "tools", without_provider_tools(self.tools, scope.gates))
+        offers.expect(self)
 
     return wrapper
 
@@ -199,21 +212,11 @@ def _model(send: Method) -> Method:
     return wrapper
 
 
-# The tools that the policy cannot allow are left out after all middleware, since some looks for its tools by name.
-
-
-def _model_middleware(last: Method, chain: Method) -> Method:
-    def wrapper(handlers: Sequence[Method]) -> Any:
-        return chain([*handlers, last])
-
-    return wrapper
-
-
 METHODS = [
     Hook(Pregel, "stream", _graph),
     Hook(Pregel, "astream", _agraph),
-    Hook(ToolNode, "_execute_tool_sync", partial(_node, guard)),
-    Hook(ToolNode, "_execute_tool_async", partial(_node, aguard)),
+    Hook(ToolNode, "_execute_tool_sync", _node),
+    Hook(ToolNode, "_execute_tool_async", _anode),
     Hook(BaseTool, "run", partial(_tool, guard)),
     Hook(BaseTool, "arun", partial(_tool, aguard)),
     Hook(RemoteGraph, "stream", _remote_stream),
@@ -227,8 +230,4 @@ METHODS = [
     ),
 ]
 
-FUNCTIONS = [
-    Hook(langchain_core.tools.base, "_format_output", _tool_output),
-    Hook(langchain.agents.factory, "_chain_model_call_handlers", partial(_model_middleware, offer)),
-    Hook(langchain.agents.factory, "_chain_async_model_call_handlers", partial(_model_middleware, aoffer)),
-]
+FUNCTIONS = [Hook(langchain_core.tools.base, "_format_output", _tool_output)]

@@ -20,9 +20,6 @@ from .scope import IN_FORCE, Scope, state_schema_for, with_gate
 
 ToolResult = ToolMessage | Command[Any]
 
-# Two of these act when an agent is compiled, and a subagent is often compiled before its parent's gate is built.
-hooks.install(intercept.FUNCTIONS)
-
 
 class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
     """Governs every tool call made while its agent runs. Make one with `build`."""
@@ -30,7 +27,7 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
     trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
     def __init__(self, gate: Gate) -> None:
-        hooks.install(intercept.METHODS)
+        hooks.install(intercept.METHODS + intercept.FUNCTIONS)
         canary.prove()
         self.gate = gate
         self.state_schema = state_schema_for(gate)

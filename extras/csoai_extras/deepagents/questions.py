@@ -134,7 +134,7 @@ class Questions:
         # An answer that was stored in format 1 has been acted on, though the gate's state does not know of that.
         stored = at + 1 < len(self._entries) and _id_of(self._pause_for(at)) not in self._by_id
         question_id = hashlib.sha256(f"{entry['call_id']} {at}".encode()).hexdigest()[:32]
-        added = {"id": question_id, "digest": None, "postponed": False, "waiting": {}}
+        added: Entry = {"id": question_id, "digest": None, "postponed": False, "waiting": {}}
         self._entries[at] = {**entry, **added, _QUESTION: _VERSION, "state": "spent" if stored else "open"}
 
     def _read_answer(self, at: int) -> None:

@@ -78,11 +78,12 @@ def governing(config: RunnableConfig | None = None) -> Scope | None:
 class _Mark(UntrackedValue[Any]):
     """A channel that is never written or stored. It is how a compiled graph shows which gate it was built with."""
 
-    gate: Gate
+    gate: Gate | None = None
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         """LangGraph calls this as the graph starts. Unlike a wrapper, it cannot have been removed."""
-        if any(hook.owner is Pregel for hook in hooks.repair()):
+        removed, scope = hooks.repair(), governing()
+        if any(hook.owner is Pregel for hook in removed) and not (scope and self.gate in scope.gates):
             raise RuntimeError(
                 "other code removed csoai-min's wrapper from LangGraph, so this run would not have been governed. "
                 "The wrapper is back in place: start the run again"
