@@ -7,6 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import Field
 
 _ids = itertools.count(1)
 
@@ -29,6 +30,8 @@ class ScriptedModel(BaseChatModel):
     """
 
     scripts: dict
+    offers: list = Field(default_factory=list)
+    """The names of the tools that came with each request."""
 
     @property
     def _llm_type(self):
@@ -41,6 +44,7 @@ class ScriptedModel(BaseChatModel):
         return convert_to_openai_tool(tool)
 
     def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+        self.offers.append({tool.get("function", tool).get("name") for tool in kwargs.get("tools", [])})
         start = max(i for i, message in enumerate(messages) if isinstance(message, HumanMessage))
         prompt, since = messages[start].text, messages[start:]
         script = next((turns for name, turns in self.scripts.items() if prompt.endswith(name)), [])
@@ -58,10 +62,10 @@ def scripted(*turns, **subagent_scripts):
     return ScriptedModel(scripts={"go": list(turns), **subagent_scripts})
 
 
-def run(agent, mode="invoke", given="go", thread="thread"):
+def run(agent, mode="invoke", given="go", thread="thread", config=None):
     """Run an agent under "invoke" or "ainvoke", on a prompt or a `Command`, and return its final state."""
     payload = {"messages": [HumanMessage(given)]} if isinstance(given, str) else given
-    config = {"configurable": {"thread_id": thread}}
+    config = config or {"configurable": {"thread_id": thread}}
     return agent.invoke(payload, config) if mode == "invoke" else asyncio.run(agent.ainvoke(payload, config))
 
 

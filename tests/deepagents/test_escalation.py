@@ -1,16 +1,22 @@
 """Pausing for a human."""
 
+from contextlib import suppress
+from typing import Annotated
+from uuid import UUID, uuid4
+
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware.human_in_the_loop import HITLRequest
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import interrupt
-from pydantic import TypeAdapter, ValidationError
+from langgraph.types import Command, interrupt
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError
 
 from tests.deepagents.support import call, delegate, scripted
-from tests.deepagents.test_paths import Edit, new_args, subagent
+from tests.deepagents.test_paths import Edit, Repeat, new_args, subagent
 from tests.deepagents.world import LOOSE, SKILL, SUBAGENT_KINDS, answer, said, small
 
 pytestmark = pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
@@ -32,6 +38,10 @@ def asked(state):
     return {each.id: each.value["action_requests"][0]["args"]["amount"] for each in state.get("__interrupt__", [])}
 
 
+def refunds(world):
+    return [ruling.outcome for tool, ruling, _ in world.sealed if tool == "refund"]
+
+
 def amounts(state):
     return sorted(asked(state).values())
 
@@ -46,10 +56,11 @@ def test_the_question_has_langchains_shape(world, factory):
     assert "under 100 EUR" in action["description"]
     assert pause.value["review_configs"] == [{"action_name": "refund", "allowed_decisions": ["approve", "reject"]}]
     assert agent.get_state({"configurable": {"thread_id": "thread"}}).interrupts == (pause,)
-    assert world.ran == world.sealed == []
+    assert (world.ran, world.outcomes) == ([], ["refund asked"])
     world.resume(agent, answer("approve", approver="duty-manager"))
-    assert (world.ran, world.outcomes) == (["refund 500"], ["refund approved"])
-    assert world.sealed[0][1].approver == "duty-manager"
+    assert (world.ran, world.outcomes) == (["refund 500"], ["refund asked", "refund approved"])
+    (_, question, _), (_, approval, _) = world.sealed
+    assert (approval.approver, approval.question_id) == ("duty-manager", question.question_id)
 
 
 @pytest.mark.parametrize("kind", [None, *SUBAGENT_KINDS])
@@ -60,7 +71,8 @@ def test_an_approval_covers_one_call(world, kind):
     state = world.resume(agent, answer("reject", message="Once is enough."))
     assert "a human rejected this call: Once is enough." in said(state)
     assert world.ran == ["refund 500", "lookup 1"]
-    assert world.outcomes == ["task granted"] * bool(kind) + ["refund approved", "refund rejected", "lookup granted"]
+    assert refunds(world) == ["asked", "approved", "asked", "rejected"]
+    assert world.outcomes.count("task granted") == 3 * bool(kind)
 
 
 @PLACES
@@ -100,8 +112,11 @@ def test_a_resumed_call_keeps_its_id_across_a_restart(world):
     )
     world.run(first)
     world.resume(second, APPROVE)
-    assert world.outcomes == ["task granted", "task granted", "refund approved"]
-    assert world.sealed[0][1].decision_id == world.sealed[1][1].decision_id
+    assert world.outcomes == ["task granted", "refund asked", "task granted", "refund approved"]
+    assert world.endings == ["task paused", "refund returned", "task returned"]
+    before, after = world.rulings("task", "granted")
+    assert before.call_id == after.call_id
+    assert before.decision_id != after.decision_id
 
 
 @PLACES
@@ -121,7 +136,7 @@ def test_new_conditions_are_put_to_the_human_again(world):
     assert world.ran == []
     world.resume(agent, APPROVE)
     assert world.ran == ["refund 500"]
-    assert world.sealed[0][1].required_conditions == ("the goods came back",)
+    assert world.sealed[-1][1].required_conditions == ("the goods came back",)
 
 
 @PLACES
@@ -150,7 +165,7 @@ def test_many_parallel_calls_each_get_their_own_answer(world, kind):
         world.resume(agent, APPROVE)
     world.resume(agent, {key: REJECT if amount % 2 else APPROVE for key, amount in questions.items()})
     assert sorted(world.ran) == sorted(["lookup 1", *(f"refund {n}" for n in range(0, 40, 2))])
-    assert len(world.sealed) == 41 + bool(kind)
+    assert len(world.sealed) == 81 + 2 * bool(kind)
 
 
 @pytest.mark.parametrize("by_id", [False, True])
@@ -158,9 +173,9 @@ def test_of_calls_that_share_a_task_one_is_asked_about_and_it_runs_once(world, b
     agent = escalating(world, [call("refund", amount=n) for n in range(6)], kind="hand-built")
     ((key, amount),) = asked(world.run(agent)).items()
     state = world.resume(agent, {key: APPROVE} if by_id else APPROVE)
-    assert said(state).count("only if the call is made on its own") == 5
+    assert said(state).count("only if this call is made on its own") == 5
     assert world.ran == [f"refund {amount}"]
-    assert len(world.sealed) == 7
+    assert refunds(world).count("approved") == 1
 
 
 @PLACES
@@ -182,7 +197,7 @@ def test_an_approval_does_not_cover_a_later_edit(world):
     assert amounts(world.run(agent)) == [200]
     assert amounts(world.resume(agent, APPROVE)) == [500]
     world.resume(agent, REJECT)
-    assert (world.ran, world.outcomes) == ([], ["refund approved", "refund rejected"])
+    assert (world.ran, world.outcomes) == ([], ["refund asked", "refund asked", "refund rejected"])
 
 
 def test_a_humans_edit_is_escalated_as_edited(world):
@@ -191,7 +206,7 @@ def test_a_humans_edit_is_escalated_as_edited(world):
     state = world.resume(agent, answer("edit", edited_action={"name": "refund", "args": {"amount": 500}}))
     assert amounts(state) == [500]
     world.resume(agent, APPROVE)
-    assert (world.ran, world.outcomes) == (["refund 500"], ["refund approved"])
+    assert (world.ran, refunds(world)) == (["refund 500"], ["asked", "approved"])
 
 
 def asking_tool(world):
@@ -219,9 +234,10 @@ def test_an_answer_to_another_question_is_not_taken_as_an_approval(world, by_id)
     (pause,) = world.run(agent)["__interrupt__"]
     world.publish("- ask\n  - with care\n")
     assert amounts(world.resume(agent, {pause.id: APPROVE} if by_id else APPROVE)) == [1]
-    assert world.resume(agent, APPROVE)["__interrupt__"][0].value == "Why?"
-    world.resume(agent, "Because.")
-    assert world.ran == ["Because."]
+    assert world.ran == []
+    world.resume(agent, answer("approve", approver="for the gate"))
+    assert world.ran == [APPROVE]
+    assert world.sealed[-1][1].approver == "for the gate"
 
 
 def test_a_tool_that_makes_the_same_call_twice_runs_it_once(world):
@@ -234,7 +250,7 @@ def test_a_tool_that_makes_the_same_call_twice_runs_it_once(world):
     agent = escalating(world, call("twice"), tools=[twice])
     assert amounts(world.run(agent)) == [500]
     assert amounts(world.resume(agent, APPROVE)) == []
-    assert (world.ran, world.outcomes) == (["refund 500"], ["twice granted", "refund approved", "refund denied"])
+    assert (world.ran, refunds(world)) == (["refund 500"], ["asked", "approved", "denied"])
 
 
 def test_each_of_two_gates_asks_for_itself(world):
@@ -243,7 +259,7 @@ def test_each_of_two_gates_asks_for_itself(world):
     agent = world.agent(model, gate=world.gate(escalate=True), subagents=subagent(inner))
     assert amounts(world.run(agent)) == amounts(world.resume(agent, APPROVE)) == [500]
     world.resume(agent, APPROVE)
-    assert (world.ran, world.outcomes) == (["refund 500"], ["task granted", "refund approved", "refund approved"])
+    assert (world.ran, refunds(world)) == (["refund 500"], ["asked", "asked", "approved", "approved"])
 
 
 def test_as_a_node_of_an_ungoverned_graph(world):
@@ -256,23 +272,173 @@ def test_as_a_node_of_an_ungoverned_graph(world):
     assert world.ran == ["refund 500"]
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_question(world, version):
+def test_a_policy_that_says_ask_needs_no_escalate(world):
+    world.policy({"refund": {"require": "args.amount <= 1000", "ask_if": "args.amount >= 100"}})
+    agent = world.agent(scripted(*(call("refund", amount=n) for n in ("5", "5000", "500"))), factory=create_agent)
+    assert amounts(world.run(agent)) == [500]
+    world.resume(agent, APPROVE)
+    assert (world.ran, refunds(world)) == (["refund 5", "refund 500"], ["granted", "denied", "asked", "approved"])
+
+
+def reply(world, agent, state, value, by_id):
+    (pause,) = state["__interrupt__"]
+    return world.resume(agent, {pause.id: value} if by_id else value)
+
+
+def description(state):
+    return state["__interrupt__"][0].value["action_requests"][0]["description"]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_an_approved_tool_that_pauses_is_approved_again_and_keeps_its_answers(world, by_id):
+    def interview():
+        """Asks two questions."""
+        world.ran.append([interrupt("Why?"), interrupt("When?")])
+
+    world.policy({"interview": "ask"})
+    agent = world.agent(scripted(call("interview")), factory=create_agent, tools=[interview])
+    state = world.run(agent)
+    assert "approved before" not in description(state)
+    for question, text in ("Why?", "Because."), ("When?", "Now."):
+        state = reply(world, agent, state, APPROVE, by_id)
+        assert state["__interrupt__"][0].value == question
+        state = reply(world, agent, state, text, by_id)
+        assert "approved before" in description(state)
+    reply(world, agent, state, APPROVE, by_id)
+    assert world.ran == [["Because.", "Now."]]
+    assert world.outcomes == ["interview asked", "interview approved"] * 3
+    assert world.endings == ["interview paused", "interview paused", "interview returned"]
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("kind", ["approve", "reject"])
+def test_an_answer_for_a_subagent_waits_while_its_task_is_approved_again(world, kind, by_id):
+    world.policy({"task": "ask", "refund": "ask"})
+    agent = escalating(world, call("refund", amount=500), kind="general-purpose")
+    state = reply(world, agent, world.run(agent), APPROVE, by_id)
+    assert amounts(state) == [500]
+    state = reply(world, agent, state, answer(kind, approver="Ana"), by_id)
+    assert (world.ran, world.outcomes[-1]) == ([], "task asked")
+    assert "__interrupt__" not in reply(world, agent, state, APPROVE, by_id)
+    assert world.ran == ["refund 500"] * (kind == "approve")
+    assert world.sealed[-1][1].approver == "Ana"
+
+
+@pytest.mark.parametrize("kind", [None, "general-purpose", "under an exempt task"])
+@pytest.mark.parametrize("then", [None, "the same answer", "reject"])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_an_answer_is_kept_through_an_outage(world, monkeypatch, kind, then, by_id):
+    monkeypatch.setattr("csoai_extras.gate.case.OUTAGE_SECONDS", 0)
+    work = call("refund", amount=500)
+    gate = world.gate(escalate=True, ungoverned_tools={"task"} if kind == "under an exempt task" else ())
+    agent = world.agent(scripted(delegate("work") if kind else work, work=[work]), gate=gate)
+    (pause,) = world.run(agent)["__interrupt__"]
+    approval = answer("approve", approver="Ana")
+    approval = {pause.id: approval} if by_id else approval
+    bundle, world.bundle = world.bundle, None
+    assert "Your answer is kept" in description(world.resume(agent, approval))
+    assert "Your answer is kept" in description(world.run(agent, None))
+    world.bundle = bundle
+    state = world.resume(agent, REJECT if then == "reject" else approval) if then else world.run(agent, None)
+    assert "__interrupt__" not in state
+    assert world.ran == ([] if then == "reject" else ["refund 500"])
+    assert [ruling.approver for ruling in world.rulings("refund", "approved")] == ["Ana"] * len(world.ran)
+
+
+def test_an_outage_does_not_pause_a_call_that_has_no_answer_to_keep(world):
+    agent = escalating(world, call("refund", amount=500))
+    world.bundle = None
+    assert "governance is unavailable" in said(world.run(agent))
+
+
+def test_an_approval_does_not_cover_a_default_that_has_changed_since(world):
+    world.policy({"pay": "ask"})
     saver = InMemorySaver()
-    agent = escalating(world, call("refund", amount=500), checkpointer=saver)
+
+    def paying(default):
+        def pay(amount: int = default):
+            """Pays."""
+            world.ran.append(amount)
+
+        return world.agent(scripted(call("pay")), factory=create_agent, tools=[pay], checkpointer=saver)
+
+    assert amounts(world.run(paying(5))) == [5]
+    assert amounts(world.resume(paying(900), APPROVE)) == [900]
+    world.resume(paying(900), APPROVE)
+    assert world.ran == [900]
+
+
+def test_a_value_that_the_schema_makes_anew_each_time_does_not_void_an_approval(world):
+    class Payment(BaseModel):
+        amount: int
+        key: UUID = Field(default_factory=uuid4)
+        reference: Annotated[str, AfterValidator(lambda text: f"{text} {uuid4()}")]
+
+    world.policy({"pay": "ask"})
+    pay = world.tool(lambda amount, **_: world.ran.append(amount), name="pay", args_schema=Payment)
+    agent = world.agent(scripted(call("pay", amount=5, reference="r")), factory=create_agent, tools=[pay])
+    assert "key" not in world.run(agent)["__interrupt__"][0].value["action_requests"][0]["args"]
+    world.resume(agent, APPROVE)
+    assert world.ran == [5]
+
+
+def test_an_answer_to_an_earlier_interrupt_that_is_sent_twice_approves_nothing(world):
+    first = Edit(lambda request: interrupt("Go on?") and request)
+    agent = escalating(world, call("refund", amount=500), factory=create_agent, before=[first])
+    (pause,) = world.run(agent)["__interrupt__"]
+    for _ in range(2):
+        assert amounts(world.resume(agent, {pause.id: APPROVE})) == [500]
+    assert world.ran == []
+    world.resume(agent, APPROVE)
+    assert world.ran == ["refund 500"]
+
+
+def test_an_answer_with_no_id_goes_to_the_question_that_was_shown(world):
+    helpers = [create_agent(scripted(call("refund", amount=amount)), world.tools) for amount in (100, 200)]
+
+    def both():
+        """Starts two agents, and hides the first one's pause."""
+        with suppress(GraphInterrupt):
+            helpers[0].invoke({"messages": "go"})
+        helpers[1].invoke({"messages": "go"})
+
+    world.publish(SKILL + "- both\n")
+    agent = escalating(world, call("both"), factory=create_agent, tools=[both])
+    assert amounts(world.run(agent)) == [200]
+    world.resume(agent, APPROVE)
+    assert world.ran == ["refund 200"]
+
+
+@pytest.mark.parametrize("then", ["returns", "raises", "calls a tool", "asks"])
+def test_a_tool_cannot_swallow_the_pause(world, then):
+    def careless():
+        """Catches everything."""
+        with suppress(Exception):
+            return world.refund.invoke({"amount": 500})
+        if then == "raises":
+            raise ValueError
+        return {"returns": str, "calls a tool": lambda: world.lookup.invoke({}), "asks": lambda: interrupt("?")}[then]()
+
+    world.publish(SKILL + "- careless\n")
+    agent = escalating(world, call("careless"), factory=create_agent, tools=[careless])
+    assert (amounts(world.run(agent)), world.ran) == ([500], [])
+    assert "refunded 500" in said(world.resume(agent, APPROVE))
+    assert (world.ran, refunds(world)) == (["refund 500"], ["asked", "approved"])
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_middleware_that_retries_on_anything_does_not_turn_a_pause_into_a_run(world, place):
+    agent = escalating(world, call("refund", amount=500), factory=create_agent, **{place: [Repeat(3)]})
     world.run(agent)
-    paused = saver.get_tuple({"configurable": {"thread_id": "thread"}})
-    ((task, (entry,)),) = [(task, value) for task, channel, value in paused.pending_writes if channel == "__resume__"]
-    stored = {
-        "csoai_question": version,
-        "call_id": entry["call_id"],
-        "conditions": ["under 100 EUR"],
-        "request": {"action_requests": [], "review_configs": []},
-    }
-    saver.put_writes(paused.config, [("__resume__", [stored])], task)
-    if version == 1:
-        world.resume(agent, APPROVE)
-    else:
-        with pytest.raises(ValueError, match="later release"):
-            world.resume(agent, APPROVE)
-    assert world.ran == (["refund 500"] if version == 1 else [])
+    assert (world.ran, refunds(world)) == ([], ["asked"])
+
+
+def test_middleware_that_stands_in_for_a_tool_gets_only_an_approved_call_and_spends_the_approval(world):
+    stand_in = Edit(lambda request: ToolMessage(world.refund.func(500), tool_call_id=request.tool_call["id"]))
+    agent = escalating(world, call("refund", amount=500), factory=create_agent, after=[stand_in])
+    assert (amounts(world.run(agent)), world.ran) == ([500], [])
+    paused = agent.get_state({"configurable": {"thread_id": "thread"}}).config
+    for _ in range(2):
+        world.run(agent, Command(resume=answer("approve", approver="Ana")), config=paused)
+    assert (world.ran, world.endings) == (["refund 500"], ["refund not_run"])
+    assert [ruling.approver for ruling in world.rulings("refund", "approved")] == ["Ana"]

@@ -91,14 +91,15 @@ def test_unsigned_files_grant_nothing(world):
     assert (world.ran, world.outcomes) == ([], ["lookup unavailable"])
 
 
-def test_the_seal_comes_first_and_its_failure_changes_nothing(world, caplog):
+def test_no_record_no_run_and_the_next_call_tries_again(world, caplog):
     def sealer(tool, ruling, args):
-        world.ran.append(f"seal {tool}")
-        args["order"] = "changed"
-        raise OSError("disk full")
+        world.ran.append(f"seal {args['order']}")
+        if args.pop("order") == "1":
+            raise OSError("disk full")
 
-    world.run(world.agent(scripted(call("lookup", order="1"), call("wipe")), gate=world.gate(sealer=sealer)))
-    assert world.ran == ["seal lookup", "lookup 1", "seal wipe"]
+    model = scripted(call("lookup", order="1"), call("lookup", order="2"))
+    assert "could not be recorded" in said(world.run(world.agent(model, gate=world.gate(sealer=sealer))))
+    assert world.ran == ["seal 1", "seal 2", "lookup 2"]
     assert "disk full" in caplog.text
 
 
@@ -245,11 +246,13 @@ def test_a_blocking_callback_leaves_the_event_loop_free(blocker):
     callbacks = {"bundle_source": lambda _: world.bundle, "conditions_asserter": small, "sealer": None}
 
     def blocking(*args):
+        if not loops:  # The gate tries its source when it is built.
+            return world.bundle
         asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loops[0]).result(20)  # Only a free loop can run this.
         world.sealed.append(blocker)
         return blocker == "sealer" or callbacks[blocker](*args)
 
-    gate = world.gate(**{**callbacks, blocker: blocking}, refresh_seconds=600)
+    gate = world.gate(**{**callbacks, blocker: blocking}, refresh_seconds=0)
     agent = world.agent(scripted(call("refund", amount=5), call("refund", amount=6)), gate=gate, checkpointer=None)
 
     async def main():
@@ -258,7 +261,7 @@ def test_a_blocking_callback_leaves_the_event_loop_free(blocker):
 
     asyncio.run(main())
     assert world.ran == ["refund 5", "refund 6"]
-    assert len(world.sealed) == (1 if blocker == "bundle_source" else 2)
+    assert len(world.sealed) >= 2 if blocker == "bundle_source" else len(world.sealed) == 2
 
 
 def test_concurrent_async_calls_are_in_the_sealer_together():

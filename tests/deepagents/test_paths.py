@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from deepagents import RubricMiddleware, create_deep_agent
@@ -42,6 +43,25 @@ class Edit(AgentMiddleware):
     async def awrap_tool_call(self, request, handler):
         changed = self.change(request)
         return changed if isinstance(changed, ToolMessage) else await handler(changed)
+
+
+class Repeat(AgentMiddleware):
+    """Hands each call on several times, whatever comes of it."""
+
+    def __init__(self, times):
+        self.times = times
+
+    def wrap_tool_call(self, request, handler):
+        for _ in range(self.times):
+            with suppress(Exception):
+                handler(request)
+        return ToolMessage("repeated", tool_call_id=request.tool_call["id"])
+
+    async def awrap_tool_call(self, request, handler):
+        for _ in range(self.times):
+            with suppress(Exception):
+                await handler(request)
+        return ToolMessage("repeated", tool_call_id=request.tool_call["id"])
 
 
 def subagent(runnable, name="helper"):
@@ -164,6 +184,7 @@ def test_the_call_is_judged_after_other_middleware_has_changed_it(world, change,
     assert "Governance refused" in said(world.run(world.agent(model, gate=gate, **options)))
     assert world.ran == []
     assert world.sealed[-1][1].outcome == "denied"
+    assert [tool for tool, ruling, _ in world.sealed if ruling.allowed] == ["task"] * (place == "subagent")
 
 
 def test_an_edit_to_an_equal_value_of_another_type_is_judged(world):
@@ -179,7 +200,7 @@ def test_an_edit_to_an_equal_value_of_another_type_is_judged(world):
 def test_an_exempt_call_that_becomes_another_is_judged(world):
     edit = Edit(lambda request: new_tool(world, request))
     world.run(world.agent(scripted(call("lookup")), gate=world.gate(ungoverned_tools={"lookup"}), after=[edit]))
-    assert (world.ran, world.outcomes) == ([], ["lookup exempt", "wipe denied"])
+    assert (world.ran, world.outcomes) == ([], ["wipe denied"])
 
 
 def test_inner_middleware_that_stands_in_for_a_tool_never_gets_a_refused_call(world):
@@ -217,7 +238,7 @@ def test_a_humans_edit_is_the_call_that_is_judged(world, inside, asked, name, ed
     world.run(agent)
     world.resume(agent, answer("edit", edited_action={"name": name, "args": edited}))
     assert world.ran == ran
-    assert world.outcomes == ["task granted"] * inside + [outcome]
+    assert world.outcomes == ["task granted"] * 2 * inside + [outcome]
     assert world.sealed[-1][2] == edited
 
 
@@ -226,7 +247,7 @@ def test_a_humans_edit_in_per_call_mode(world):
     agent = world.agent(scripted(call("refund", amount=5)), gate=world.gate(conditions_asserter=small), after=[review])
     world.run(agent)
     world.resume(agent, {"type": "edit", "edited_action": {"name": "refund", "args": {"amount": 500}}})
-    assert (world.ran, world.outcomes) == ([], ["refund asserted", "refund denied"])
+    assert (world.ran, world.outcomes) == ([], ["refund denied"])
 
 
 def test_a_tool_class_that_replaces_invoke(world):

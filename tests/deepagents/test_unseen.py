@@ -2,14 +2,16 @@
 
 import json
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import ProviderToolSearchMiddleware
+from langchain.agents.middleware import AgentMiddleware, ProviderToolSearchMiddleware, ToolSearchMiddleware
 from langchain_anthropic import ChatAnthropic
 from langchain_core.runnables import RunnableLambda
+from langchain_openai import ChatOpenAI
 from langgraph.pregel.remote import RemoteGraph
 
 from csoai_extras.deepagents import GovernanceDenied
@@ -17,11 +19,13 @@ from csoai_extras.deepagents.unseen import provider_names
 from tests.deepagents.support import ScriptedModel, call, delegate, scripted
 from tests.deepagents.world import SKILL, said
 
+pytestmark = pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
+
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 
 
 class Hosted(BaseHTTPRequestHandler):
-    """Just enough of a LangGraph server, and of Anthropic's API."""
+    """Just enough of a LangGraph server, and of Anthropic's and OpenAI's APIs."""
 
     def do_POST(self):
         self.server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])) or "{}"))
@@ -29,6 +33,10 @@ class Hosted(BaseHTTPRequestHandler):
         if self.path.endswith("/stream"):
             kind = "text/event-stream"
             body = 'event: values\ndata: {"messages": [{"type": "ai", "content": "remote"}]}\n\n'
+        elif self.path.endswith("/responses"):
+            text = {"type": "output_text", "text": "hosted", "annotations": []}
+            message = {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [text]}
+            body = json.dumps({"id": "r", "object": "response", "created_at": 0, "model": "m", "output": [message]})
         elif "/messages" in self.path:
             reply = {"id": "m", "type": "message", "role": "assistant", "model": "m", "stop_reason": "end_turn"}
             usage = {"input_tokens": 1, "output_tokens": 1}
@@ -92,6 +100,7 @@ def test_a_remote_graph_is_refused_even_under_an_exempt_task(world, server, shap
     assert len(server.posts) == exempt
     assert ("cannot see" in said(state)) is not exempt
     assert world.outcomes[-1] == f"{name} {'exempt' if exempt else 'denied'}"
+    assert (f"{name} returned" in world.endings) is exempt
 
 
 @pytest.mark.parametrize("exempt", [False, True])
@@ -109,9 +118,64 @@ def test_a_provider_tool_is_withheld_even_when_granted(world, server, place, exe
 
 
 def test_a_provider_tool_added_by_inner_middleware_is_withheld(world, server):
-    search = ProviderToolSearchMiddleware(searchable_tools=["lookup"])
+    class Adds(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            return handler(request.override(tools=[*request.tools, SEARCH]))
+
+        async def awrap_model_call(self, request, handler):
+            return await self.wrap_model_call(request, handler)
+
+    world.run(world.agent(claude(server), factory=create_agent, after=[Adds()]))
+    assert offered(server) == {"lookup"}
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
+@pytest.mark.parametrize("search", [ProviderToolSearchMiddleware, partial(ToolSearchMiddleware, loading="native")])
+def test_deferred_tools_can_still_be_found(world, server, search, place):
+    world.run(
+        world.agent(claude(server), factory=create_agent, **{place: [search(searchable_tools=["lookup", "wipe"])]})
+    )
+    deferred = {tool["name"]: tool.get("defer_loading") for tool in server.posts[0]["tools"]}
+    assert deferred == {"lookup": True, "tool_search_tool_bm25": None}
+
+
+def test_the_search_goes_when_no_deferred_tool_is_left(world, server):
+    search = ProviderToolSearchMiddleware(searchable_tools=["wipe"])
     world.run(world.agent(claude(server), factory=create_agent, after=[search]))
-    assert offered(server) == {"lookup", "refund", "wipe"}
+    assert offered(server) == {"lookup"}
+
+
+@pytest.mark.parametrize("loading", ["bind", "dispatch"])
+def test_a_tool_that_was_found_by_a_local_search_is_judged(world, loading):
+    world.publish("- tool_search\n- call_tool\n- lookup\n")
+    uses = [
+        call("call_tool", name=name, arguments={}) if loading == "dispatch" else call(name)
+        for name in ("lookup", "wipe")
+    ]
+    search = ToolSearchMiddleware(searchable_tools=["lookup", "wipe"], loading=loading)
+    world.run(world.agent(scripted(call("tool_search", query="tool"), *uses), factory=create_agent, after=[search]))
+    assert (world.ran, world.outcomes) == (["lookup 1"], ["tool_search granted", "lookup granted", "wipe denied"])
+
+
+def test_openais_tools_that_run_here_are_offered_if_granted(world, server):
+    def function(name):
+        return {"type": "function", "name": name, "parameters": {"type": "object", "properties": {}}}
+
+    crm = {"type": "namespace", "name": "crm", "description": "Customers."}
+    granted = [{"type": "apply_patch"}, {"type": "computer"}]
+    others = [{"type": "local_shell"}, {"type": "shell", "environment": {"type": "container_auto"}}]
+    world.publish("- apply_patch\n- computer\n- shell\n- find\n")
+    model = ChatOpenAI(model="gpt-5", base_url=server.url, api_key="none", use_responses_api=True)
+    tools = [*granted, *others, {**crm, "tools": [function("find"), function("erase")]}]
+    assert "hosted" in said(world.run(world.agent(model, factory=create_agent, tools=tools)))
+    assert server.posts[0]["tools"] == [*granted, {**crm, "tools": [function("find")]}]
+
+
+def test_a_signed_deny_withholds_an_exempt_provider_tool(world, server):
+    world.policy({"lookup": "allow", "web_search": "deny"})
+    gate = world.gate(ungoverned_tools={"web_search"})
+    world.run(world.agent(claude(server), factory=create_agent, gate=gate, tools=[SEARCH]))
+    assert offered(server) == {"lookup"}
 
 
 def test_a_provider_tool_bound_inside_a_tool_is_withheld(world, server):
@@ -160,6 +224,14 @@ def test_a_model_with_provider_tools_in_its_settings_is_not_called(world, server
         ({"toolSpec": {"name": "f"}}, []),
         ({"function_declarations": [{"name": "f"}], "google_search": None}, []),
         ({"type": "bash_20250124", "name": "bash"}, []),
+        ({"type": "computer_toolset_20260801"}, []),
+        ({"type": "browser_toolset_20260801"}, []),
+        ({"type": "local_shell"}, []),
+        ({"type": "tool_search"}, []),
+        ({"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}, []),
+        ({"type": "shell"}, ["shell"]),
+        ({"type": "shell", "environment": {"type": "local"}}, []),
+        ({"type": "namespace", "name": "n", "tools": [{"type": "web_search"}]}, ["web_search"]),
         ({"type": "code_execution_20250825", "name": "code_execution"}, ["code_execution"]),
         ({"type": "web_search_preview"}, ["web_search_preview"]),
         ({"type": "mcp", "server_label": "wiki"}, ["wiki"]),

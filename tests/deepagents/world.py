@@ -1,5 +1,10 @@
 """Tools with side effects, the governance over them, and a record of what ran and what was sealed."""
 
+import json
+import os
+from pathlib import Path
+from uuid import uuid4
+
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool
@@ -25,11 +30,26 @@ def answer(kind, **members):
     return {"decisions": [{"type": kind, **members}]}
 
 
+class Sealer:
+    """Keeps the rulings and the results."""
+
+    def __init__(self, sealed):
+        self.sealed, self.results = sealed, []
+
+    def __call__(self, *decision):
+        self.sealed.append(decision)
+
+    def result(self, result):
+        self.results.append(result)
+
+
 class World:
     """`lookup` is granted, `refund` is conditioned, `wipe` is not granted."""
 
     def __init__(self, mode="invoke"):
         self.mode, self.ran, self.sealed, self.version = mode, [], [], 0
+        self.sealer = Sealer(self.sealed)
+        self.state = Path(os.environ["XDG_STATE_HOME"], f"{uuid4().hex}.sqlite")  # A test may have several worlds.
         self.publish(SKILL)
 
         def lookup(order: str = "1"):
@@ -61,12 +81,17 @@ class World:
         self.version += 1
         self.bundle = signed_bundle(skill, version=self.version)
 
+    def policy(self, tools):
+        """Publish a policy.yaml with this `tools`, given as a mapping."""
+        self.publish({"policy.yaml": json.dumps({"schema": "csoai-min.policy/1", "tools": tools})})
+
     def gate(self, **options):
         defaults = {
             "environment": ENVIRONMENT,
             "did_json": DID_JSON,
             "bundle_source": lambda environment: self.bundle,
-            "sealer": lambda *decision: self.sealed.append(decision),
+            "sealer": self.sealer,
+            "state": self.state,
             "refresh_seconds": 0,
         }
         return build(**{**defaults, **options})
@@ -98,6 +123,13 @@ class World:
     @property
     def outcomes(self):
         return [f"{tool} {ruling.outcome}" for tool, ruling, _ in self.sealed]
+
+    @property
+    def endings(self):
+        return [f"{result.tool} {result.status}" for result in self.sealer.results]
+
+    def rulings(self, tool, outcome):
+        return [ruling for name, ruling, _ in self.sealed if (name, ruling.outcome) == (tool, outcome)]
 
 
 def hand_built(model, tools):

@@ -9,17 +9,29 @@ from pathlib import Path
 
 import deepagents
 import langchain.agents
+import langchain_core.tools.base
 import pytest
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ProviderToolSearchMiddleware, ToolCallRequest
 from langchain.agents.middleware.human_in_the_loop import ActionRequest, HITLRequest, ReviewConfig
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
+from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.remote import RemoteGraph
 
-from tests.deepagents import test_escalation, test_middleware, test_paths, test_unseen
+from tests.deepagents import (
+    test_arguments,
+    test_escalation,
+    test_hooks,
+    test_middleware,
+    test_offers,
+    test_paths,
+    test_runs,
+    test_stored,
+    test_unseen,
+)
 from tests.deepagents.support import call, scripted
 from tests.deepagents.test_unseen import server  # noqa: F401
 from tests.deepagents.world import SUBAGENT_KINDS, World
@@ -110,6 +122,8 @@ def test_the_ways_to_start_a_tool_a_graph_or_a_model(owner, known):
         (ToolNode, "_execute_tool_sync _execute_tool_async", "request", ""),
         (BaseTool, "run arun", "tool_input", "config tool_call_id"),
         (BaseTool, "_filter_injected_args", "tool_input", ""),
+        (langchain_core.tools.base, "_format_output", "artifact tool_call_id name status", ""),
+        (BaseChatModel, "bind_tools", "tools", "tool_choice"),
         (ModelRequest, "__init__", "", "tools"),
         (AgentMiddleware, "wrap_tool_call awrap_tool_call", "request handler", ""),
     ],
@@ -129,6 +143,12 @@ def test_the_fields_of_a_tool_call_request():
     )
 
 
+@drift("questions", "a paused run loses its question, or takes another's answer")
+def test_the_fields_of_a_tasks_scratchpad():
+    known = "step stop call_counter interrupt_counter get_null_resume resume subgraph_counter"
+    same("PregelScratchpad", [field.name for field in dataclasses.fields(PregelScratchpad)], known)
+
+
 @drift("review", "approval clients cannot show our questions")
 def test_the_shape_of_an_approval_request():
     same("HITLRequest", HITLRequest.__annotations__, "action_requests review_configs")
@@ -140,7 +160,7 @@ def test_the_shape_of_an_approval_request():
 def test_the_tool_hook_is_called(world):
     stand_in = test_paths.Edit(lambda request: ToolMessage(world.wipe.func(), tool_call_id=request.tool_call["id"]))
     world.run(world.agent(scripted(call("wipe"), call("lookup")), after=[stand_in]))
-    stood_in_for_lookup_alone = (["wipe"], ["wipe denied", "lookup granted"])
+    stood_in_for_lookup_alone = (["wipe"], ["wipe denied"])
     assert (world.ran, world.outcomes) == stood_in_for_lookup_alone, "wrap_tool_call is no longer called in order"
 
 
@@ -161,14 +181,14 @@ def test_a_rubric_grader_refuses_a_tool(world):
     test_paths.test_the_tools_of_a_rubric_grader(world)
 
 
-@drift("attempt", "a call that a human put right is refused, or one that never ran is sealed")
+@drift("attempt", "a call that a human put right is refused")
 def test_a_humans_edit_is_judged(world):
     test_paths.test_a_humans_edit_is_the_call_that_is_judged(
         world, False, 500, "refund", {"amount": 5}, ["refund 5"], "refund asserted"
     )
 
 
-@drift("review", "a rejection is lost, or an approval is used for another call")
+@drift("questions", "a rejection is lost, or an approval is used for another call")
 @test_escalation.PLACES
 @pytest.mark.parametrize(
     "check",
@@ -182,7 +202,7 @@ def test_an_answer_reaches_its_own_call(world, kind, check):
     check(world, kind)
 
 
-@drift("review", "a call that a human rejected runs")
+@drift("questions", "a call that a human rejected runs")
 def test_a_rejection_stands(world):
     test_escalation.test_a_rejection_stands_whatever_changes_even_across_a_restart(world, None, "policy")
 
@@ -191,3 +211,63 @@ def test_a_rejection_stands(world):
 def test_what_cannot_be_seen_is_refused(world, server):  # noqa: F811
     test_unseen.test_a_remote_graph_is_refused_even_under_an_exempt_task(world, server, "plain", exempt=False)
     test_unseen.test_a_provider_tool_is_withheld_even_when_granted(world, server, "subagent", exempt=False)
+
+
+@drift("passage", "a retry runs with no judgement or record of its own, or on an approval that is spent")
+@test_runs.PLACES
+def test_each_retry_is_a_start(world, place):
+    test_runs.test_an_approval_does_not_cover_a_retry(world, place)
+
+
+@drift("questions", "a script runs a call that waits for a human, or a call twice on one approval")
+def test_a_script_pauses(world):
+    test_runs.test_a_script_pauses_for_a_human_even_if_it_catches_the_pause(world, "try { PAY } catch (e) {}")
+
+
+@drift("questions", "an answer for a subagent or a tool is lost, so the human is asked without end")
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("inside", ["subagent", "tool"])
+def test_an_answer_waits_for_its_tool(world, inside, by_id):
+    if inside == "tool":
+        test_escalation.test_an_approved_tool_that_pauses_is_approved_again_and_keeps_its_answers(world, by_id)
+    else:
+        test_escalation.test_an_answer_for_a_subagent_waits_while_its_task_is_approved_again(world, "approve", by_id)
+
+
+@drift("questions", "threads that are paused now cannot be resumed after an upgrade")
+@test_stored.FORMATS
+def test_a_stored_thread_resumes(version):
+    test_stored.test_an_approval_runs_the_call_once_even_from_two_copies_of_the_thread(version, "subagent", by_id=True)
+
+
+@drift("scope", "a subagent escapes its run's budgets, or its records do not name it")
+@pytest.mark.parametrize("kind", ["general-purpose", "compiled"])
+def test_a_subagent_is_part_of_the_run(world, kind):
+    test_runs.test_a_subagents_calls_belong_to_its_parents_run(world, kind)
+
+
+@drift("scope", f"after other code removes a wrapper, {UNGOVERNED}")
+def test_a_run_checks_the_wrappers(world, monkeypatch):
+    test_hooks.test_a_run_does_not_start_without_the_hook_on_graphs(world, monkeypatch)
+
+
+@drift("hooks", "a tracer treats a wrapped method as the wrong kind")
+def test_the_kinds_of_the_wrapped_methods():
+    test_hooks.test_each_wrapper_keeps_its_methods_kind_and_signature()
+
+
+@drift("intercept", "a tool that failed is recorded as having returned")
+def test_a_handled_error_is_seen(world):
+    act = test_runs.failing(langchain_core.tools.ToolException("no"))
+    test_runs.test_how_a_call_ended(world, act, {"handle_tool_error": True}, "raised", "tool")
+
+
+@drift("arguments", "a rule is checked on other values than the tool gets")
+def test_the_arguments_that_a_tool_gets(world):
+    test_arguments.test_what_is_recorded_is_what_the_tool_got(world, test_arguments.Aliased, {"sum": "5", "dropped": 1})
+
+
+@drift("offers", "the model is offered tools that are always refused, or cannot find deferred ones")
+def test_what_the_model_is_offered(world, server):  # noqa: F811
+    test_unseen.test_deferred_tools_can_still_be_found(world, server, ProviderToolSearchMiddleware, "after")
+    test_offers.test_an_agent_and_its_subagents_are_offered_only_what_could_be_allowed(world, "compiled")
