@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import json
 import statistics
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from uuid import uuid4
 
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
@@ -17,8 +19,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from benchmarks.harness import Figure, peer_path, side_by_side
 from csoai_extras.deepagents import build
+from csoai_extras.sealing import BatchSealer
 from tests.deepagents.support import call, delegate, scripted
 from tests.governance.support import DID_JSON, ENVIRONMENT, signed_bundle
+from tests.support.evidence import KEY
 
 
 class Idle(AgentMiddleware):
@@ -35,12 +39,18 @@ def skill(capabilities):
     return "".join(f"- tool_{n}\n" for n in range(capabilities - 2)) + "- task\n- lookup\n"
 
 
-def gate(capabilities=50, **options):
-    bundle = signed_bundle(skill(capabilities))
-    return build(environment=ENVIRONMENT, did_json=DID_JSON, bundle_source=lambda _: bundle, **options)
+def policy(rule):
+    """Every tool is granted, so that the model is offered as many as without the gate."""
+    tools = {f"tool_{n}": {"require": f"args.n < {n}"} for n in range(48)} | {"*": "allow", "lookup": rule}
+    return {"policy.yaml": json.dumps({"schema": "csoai-min.policy/1", "tools": tools})}
 
 
-def decisions():
+def gate(work, files, **options):
+    bundle, state = signed_bundle(files), work / f"{uuid4().hex}.sqlite"
+    return build(environment=ENVIRONMENT, did_json=DID_JSON, bundle_source=lambda _: bundle, state=state, **options)
+
+
+def decisions(work):
     sys.path.append(str(peer_path("getvda-evaluator")))
     from getvda_evaluator.middleware import GovernanceMiddleware
 
@@ -50,17 +60,19 @@ def decisions():
 
     for size in 5, 50, 500, 5000:
         files = {"SKILL.md": skill(size)}
-        ours, peer = gate(size), GovernanceMiddleware(environment=ENVIRONMENT, bundle_source=lambda _, f=files: f)
+        ours, peer = (
+            gate(work, files),
+            GovernanceMiddleware(environment=ENVIRONMENT, bundle_source=lambda _, f=files: f),
+        )
         for tool, word in [("lookup", "granted"), ("wipe", "refused")][: 2 if size == 50 else 1]:
             times = 20_000 // size
             mine, theirs = side_by_side(repeated(ours, tool, 20_000), repeated(peer, tool, times))
-            note = {50: "goal: 50x", 5000: "goal: no slower than with 50"}.get(size, "")
             label = f"{size:,} capabilities, {word}"
-            yield Figure("a decision", label, mine / 20_000, "getvda-evaluator", theirs / times, note=note)
+            yield Figure("a decision", label, mine / 20_000, "getvda-evaluator", theirs / times)
 
 
-def step_times(agents, mode, steps, seconds):
-    """The CPU time of a step for each agent: a model turn and the tool call that it asks for.
+def step_times(agents, mode, steps, thread, seconds):
+    """The time of a step for each agent: a model turn and the tool call that it asks for.
 
     The agents take turns. Each is compared with the first, round by round, and the median ratio is kept.
     """
@@ -71,18 +83,21 @@ def step_times(agents, mode, steps, seconds):
             times = [0.0] * len(agents)
             for turn in range(len(agents)):
                 index = (turn + len(rounds)) % len(agents)
-                given = {"messages": [HumanMessage("go")]}, {"configurable": {"thread_id": len(rounds)}}
+                given = (
+                    {"messages": [HumanMessage("go")]},
+                    {"configurable": {"thread_id": uuid4().hex} if thread else {}},
+                )
                 gc.collect()
-                start = time.process_time()
+                start = time.perf_counter()
                 state = agents[index].invoke(*given) if mode == "invoke" else runner.run(agents[index].ainvoke(*given))
-                times[index] = (time.process_time() - start) / steps
+                times[index] = (time.perf_counter() - start) / steps
                 assert state["messages"][-1].text.count("found") == steps
             rounds.append(times)
     base = statistics.median(times[0] for times in rounds[1:])
     return [base * statistics.median(times[n] / times[0] for times in rounds[1:]) for n in range(len(agents))]
 
 
-def graph(factory, mode, steps, *, inside=False, order="1", escalate=False, seconds=6):
+def graph(work, factory, mode, steps, *, inside=False, order="1", rule=False, thread=False, sealer=None, seconds=3):
     def lookup(order: str):
         return "found"
 
@@ -90,25 +105,30 @@ def graph(factory, mode, steps, *, inside=False, order="1", escalate=False, seco
         return "found"
 
     tools = [StructuredTool.from_function(lookup, alookup, description="Finds an order.")]
-    work = [call("lookup", order=order) for _ in range(steps)]
-    model = scripted(delegate("work"), work=work) if inside else scripted(*work)
+    calls = [call("lookup", order=order) for _ in range(steps)]
+    model = scripted(delegate("work"), work=calls) if inside else scripted(*calls)
+    ours = gate(work, policy({"require": 'args.order != ""'} if rule else "allow"), sealer=sealer)
     agents = [
-        factory(model, tools, middleware=middleware, checkpointer=InMemorySaver() if escalate else None)
-        for middleware in ([], [Idle()], [gate(escalate=escalate)])
+        factory(model, tools, middleware=middleware, checkpointer=InMemorySaver() if thread else None)
+        for middleware in ([], [Idle()], [ours])
     ]
-    bare, idle, governed = step_times(agents, mode, steps, seconds)
-    details = [f"{steps} call{'s' * (steps > 1)}"] + ["in a subagent"] * inside + ["escalation on"] * escalate
+    bare, idle, governed = step_times(agents, mode, steps, thread, seconds)
+    details = [f"{steps} call{'s' * (steps > 1)}"] + ["in a subagent"] * inside + ["a rule on arguments"] * rule
+    details += ["a new thread with a checkpointer"] * thread + ["`BatchSealer`"] * bool(sealer)
     details += [f"{len(order):,} characters of arguments"] * (len(order) > 1)
-    note = f"adds {governed / bare - 1:.1%} (goal: 5%); a middleware that does nothing adds {idle / bare - 1:.1%}"
+    goal = " (goal: 5%)" if factory is create_deep_agent and not sealer else ""
+    note = f"adds {governed / bare - 1:.1%}{goal}; a middleware that does nothing adds {idle / bare - 1:.1%}"
     return Figure(f"a step of `{factory.__name__}`, `{mode}`", ", ".join(details), governed, "no gate", bare, note=note)
 
 
 def run(work: Path) -> Iterator[Figure]:
-    yield from decisions()
+    yield from decisions(work)
     for mode in "invoke", "ainvoke":
         for steps in 1, 10, 100:
-            yield graph(create_deep_agent, mode, steps)
-        yield graph(create_deep_agent, mode, 10, inside=True)
-        yield graph(create_deep_agent, mode, 10, escalate=True)
-        yield graph(create_agent, mode, 10)
-    yield graph(create_deep_agent, "invoke", 3, order="ж" * 15_000)
+            yield graph(work, create_deep_agent, mode, steps)
+        for option in "inside", "rule", "thread":
+            yield graph(work, create_deep_agent, mode, 10, **{option: True})
+        yield graph(work, create_agent, mode, 10)
+        with BatchSealer(work / f"trail-{mode}", key=KEY) as sealer:
+            yield graph(work, create_deep_agent, mode, 10, sealer=sealer)
+    yield graph(work, create_deep_agent, "invoke", 3, order="ж" * 15_000)
