@@ -139,6 +139,13 @@ def test_a_second_bundle_is_not_overlooked(place):
     assert all("more than one" in row["reason"] or "one JSON object" in row["reason"] for row in rows.values())
 
 
+@given(st.lists(st.sampled_from(["```", "~~~", "json", "{", "}", "\n", " ", "So", '"']), max_size=12), st.randoms())
+def test_no_wrapping_makes_two_bundles_valid(pieces, chance):
+    pieces = [*pieces, f"\n```json\n{TEXT}\n```\n", json.dumps(TAMPERED, indent=chance.choice([None, 1]))]
+    chance.shuffle(pieces)
+    assert judged("".join(pieces))[0]["verification"] != "VALID"
+
+
 def test_only_the_bundles_own_event_id_selects():
     answers = [json.dumps(LONG[0] | {"note": {"event_id": other["event_id"]}}) for other in LONG]
     assert {row["event_id"] for row in judged(*answers)} == {LONG[0]["event_id"]}

@@ -73,6 +73,20 @@ def test_an_entry_that_would_govern_nothing(tmp_path, workflow):
     assert scripted.RAN == []
 
 
+def test_an_entry_whose_workflow_never_starts_says_so(tmp_path, caplog):
+    from nat.builder.workflow_builder import WorkflowBuilder
+    from nat.runtime.loader import load_config
+
+    async def main():
+        async with WorkflowBuilder.from_config(load_config(tmp_path / "workflow.yml")):
+            pass
+
+    start(tmp_path)
+    assert "saw no workflow start" not in caplog.text
+    asyncio.run(main())
+    assert "saw no workflow start" in caplog.text
+
+
 def test_two_entries(tmp_path):
     second = {"_type": "csoai_governance", **governance(tmp_path, {"*": "allow"}, trail=None, key=None)}
     with pytest.raises(InputError, match="declared twice"):

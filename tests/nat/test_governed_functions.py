@@ -8,11 +8,16 @@ from collections.abc import Iterable
 from datetime import date
 from enum import Enum
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import BaseModel, Field, field_serializer
 
 from csoai_extras.gate import GovernanceDenied
+from csoai_extras.nat.middleware.arguments import arguments_of
 from tests.nat.workflows import (
     governance,
     records,
@@ -166,7 +171,7 @@ def test_an_answer_from_a_cache_is_not_recorded_as_a_start(tmp_path):
     assert story(tmp_path) == [("refund", "granted", "returned")]
 
 
-def test_a_call_that_times_out_is_recorded_as_cancelled(tmp_path):
+def test_a_call_that_is_stopped_is_recorded_as_cancelled(tmp_path):
     config = write_workflow(tmp_path, governance(tmp_path, {"hang": "allow"}), functions=tools("hang"))
 
     async def main():
@@ -303,6 +308,24 @@ def test_rules_see_the_values_that_the_function_gets(tmp_path):
         {"lines": [{"amount": 900, "to": "Bo"}], "day": "2027-01-02", "speed": "fast"},
         {"fields": {"a": 1}},
     ]
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=8,
+)
+
+
+class Anything(BaseModel, extra="allow"):
+    value: Any
+
+
+@given(JSON, JSON)
+def test_json_arguments_reach_the_gate_unchanged(value, extra):
+    function = SimpleNamespace(input_schema=Anything, input_class=Anything)
+    arguments = arguments_of(function, Anything(value=Anything(value=value), extra=extra), of_mcp=False)
+    assert json.dumps(arguments) == json.dumps({"value": {"value": value}, "extra": extra})
 
 
 def agent(model, *tool_names):

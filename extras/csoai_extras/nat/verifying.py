@@ -68,7 +68,7 @@ async def verify_answers(
 
     # The core starts workers only from a process with one thread. So an empty first task starts them from this one.
     workers = min(usable_cores(), _MOST_WORKERS)
-    parts = process_map(functools.partial(_verify_task, keys, roots), [[], *_as_tasks(batches)], workers)
+    parts: Any = process_map(functools.partial(_verify_task, keys, roots), [[], *_as_tasks(batches)], workers)
     next(parts)
     cancelled = threading.Event()  # A thread cannot be cancelled from outside.
     try:

@@ -32,7 +32,7 @@ class Finder:
     def __init__(self, guard: Guard, exempt: Collection[str]) -> None:
         self._guard, self._exempt = guard, exempt
         self._names: WeakKeyDictionary[object, str] = WeakKeyDictionary()  # Each function and group seen so far.
-        self._reported = False
+        self._started = False
 
     def attach(self, builder: Any) -> None:
         if not isinstance(builder, WorkflowBuilder):
@@ -55,6 +55,11 @@ class Finder:
         _after(builder, "add_function_group", lambda group, name, config: self._group(str(name), group))
         _after(builder, "set_workflow", self._entry)
         _after(builder, "build", lambda workflow, entry_function=None: self._check(workflow))
+
+    def close(self) -> None:
+        """`nat eval --endpoint`, for one, builds the entry and then runs the workflow somewhere else."""
+        if not self._started:
+            logger.warning("%s saw no workflow start in this process, and governs none in any other", GOVERNANCE)
 
     def _function(self, name: str, function: Any, config: Any = None, of_mcp: bool = False) -> None:
         if reason := way_around(function):
@@ -107,8 +112,8 @@ class Finder:
                 "it would govern nothing, because the workflow has no function but its entry function, which is not "
                 "judged. Declare the tools under `functions` or `function_groups`",
             )
-        if not self._reported:
-            self._reported = True
+        if not self._started:
+            self._started = True
             logger.info("%s governs these functions: %s", GOVERNANCE, printable(", ".join(sorted(names))))
 
 

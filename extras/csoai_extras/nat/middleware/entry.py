@@ -44,8 +44,10 @@ async def governing(config: GovernanceConfig, builder: object) -> AsyncIterator[
             raise refusal(GOVERNANCE, str(error)) from None
         guard = Guard(gate, config.approval_seconds or None)
         stack.push_async_callback(guard.close)
-        Finder(guard, config.ungoverned_tools).attach(builder)
+        finder = Finder(guard, config.ungoverned_tools)
+        finder.attach(builder)
         yield Entry()
+        finder.close()
 
 
 def _open_trail(config: GovernanceConfig) -> BatchSealer | None:

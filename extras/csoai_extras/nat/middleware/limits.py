@@ -1,5 +1,6 @@
 """Which of NAT's functions cannot be governed, and why."""
 
+from inspect import getattr_static
 from typing import Any
 
 from nat.builder.function import Function
@@ -13,7 +14,7 @@ def way_around(function: object) -> str | None:
     if not isinstance(function, Function):
         return "it is not a NAT Function"
     for name in _WAYS_IN:
-        if getattr(getattr(function, name), "__func__", None) is not getattr(Function, name):
+        if getattr_static(function, name) is not getattr_static(Function, name):
             return f"it replaces NAT's method {name}, so a call might not pass the gate"
     return None
 
