@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Verify signed CSOAI evidence offline. This file stands alone; it needs Python 3.10 or later and PyNaCl.
+"""Verify signed CSOAI evidence offline: `python csoai_min.py verify PATH... --did FILE`.
 
+This file stands alone and fetches nothing. It needs Python 3.10 or later and PyNaCl.
 Trust runs from a pinned key to the envelope's payload, then to batch.json, then to events.jsonl. The checks run
 in this order, the first failure decides, and the code carries the same numbers:
 
@@ -30,7 +31,7 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime, timezone
 from decimal import Decimal
@@ -41,13 +42,15 @@ from math import inf
 from typing import Any, BinaryIO, Final, Literal, NamedTuple, Union
 
 __version__ = "0.2.0"
-__all__ = ["INVALID", "STATES", "UNCHECKABLE", "UNVERIFIABLE_KEY", "VALID", "Event", "InputError", "Keys", "Result"]
-__all__ += ["load_keys", "verify_bundle", "verify_bytes", "verify_dir", "verify_each", "verify_file"]
-__all__ += ["canonical_json", "link_corrections"]  # The names after these are for tools: see docs/auditing.md.
-__all__ += ["BATCH_FILES", "BATCH_SCHEMA", "ENVELOPE_SCHEMA", "EVENT_SCHEMA", "OUTSIDE_ID", "StrPath", "Verification"]
-__all__ += ["MAX_BUNDLE", "MAX_DEPTH", "MAX_LOADED", "MAX_SMALL", "MAX_STREAMED", "MIB", "JsonPair", "Refusal"]
-__all__ += ["Target", "did_of", "find_evidence", "id_bytes", "judge_event", "parse_json", "parse_time", "read_bundle"]
-__all__ += ["exit_status", "main", "printable", "process_map", "usable_cores", "write_lines"]
+__all__ = [  # noqa: RUF022 (docs/verify.md describes the first three lines, and docs/auditing.md the rest)
+    "VALID", "INVALID", "UNVERIFIABLE_KEY", "UNCHECKABLE", "STATES", "Event", "InputError", "Keys", "Result",
+    "load_keys", "verify_bundle", "verify_bytes", "verify_dir", "verify_each", "verify_file", "link_corrections",
+    "canonical_json",
+    "BATCH_FILES", "BATCH_SCHEMA", "ENVELOPE_SCHEMA", "EVENT_SCHEMA", "OUTSIDE_ID", "StrPath", "Verification",
+    "MAX_BUNDLE", "MAX_DEPTH", "MAX_LOADED", "MAX_SMALL", "MAX_STREAMED", "MIB", "JsonPair", "Refusal", "Target",
+    "did_of", "find_evidence", "id_bytes", "judge_event", "parse_json", "parse_time", "read_bundle",
+    "exit_status", "main", "printable", "process_map", "usable_cores", "write_lines",
+]  # fmt: skip
 
 # ======== Part 1 decides every verdict, and uses nothing from part 2. First come the results.
 
@@ -71,8 +74,6 @@ MAX_BUNDLE: Final = 32 * MIB  # an evidence bundle's text, which is not signed, 
 MAX_SMALL: Final = 16 * MIB  # an envelope, a DID document, or one line of events.jsonl
 MAX_DEPTH: Final = 200  # objects and arrays inside each other
 _CHUNK = MIB // 4
-_Open = Callable[[str], BinaryIO]  # opens a file of one folder, by its name
-_Pair = type["JsonPair"]
 
 
 class InputError(ValueError):
@@ -84,7 +85,8 @@ class Refusal(Exception):
 
     def __init__(self, verification: Verification, reason: str) -> None:
         super().__init__(verification, reason)
-        self.verification, self.reason = verification, reason
+        self.verification: Verification = verification
+        self.reason = reason
 
     def __str__(self) -> str:
         return self.reason
@@ -105,11 +107,13 @@ class Event(NamedTuple):
 
     @property
     def data(self) -> dict[str, Any]:
+        """The whole event as signed, parsed anew from the verified bytes."""
         if self.line is None:
             raise ValueError("the whole event is not held, since it was verified with keep_events=False")
         return dict(json.loads(self.line))
 
     def otel(self) -> dict[str, Any]:
+        """The attributes of an OpenTelemetry `gen_ai.evaluation.result` event."""
         attributes = {
             "gen_ai.evaluation.name": self.method or "csoai-evidence",
             "gen_ai.evaluation.score.label": self.state,
@@ -155,19 +159,22 @@ class Result(NamedTuple):
             yield row
 
     def otel(self) -> list[dict[str, Any]]:
+        """OpenTelemetry attributes for each row."""
         bare = {"gen_ai.evaluation.name": "csoai-evidence", "gen_ai.evaluation.score.label": self.verification}
         return [event.otel() for event in self.events] or [bare]
 
     def select(self, event_id: str) -> Result:
         """This result for one event alone. To cite an event that a VALID batch does not hold is INVALID."""
-        if cited := [event for event in self.events if event.event_id == event_id]:
-            return self._replace(events=(cited[0],))
+        for event in self.events:
+            if event.event_id == event_id:
+                return self._replace(events=(event,))
         return Result(self.bundle, INVALID, f"event_id {_show(event_id)} is not in the signed batch") if self else self
 
 
 def link_corrections(results: Iterable[Result]) -> list[Result]:
     """Mark each event that a correction by the same DID supersedes. Of several, the latest signed `as_of` wins."""
-    linked, by_did = list(results), defaultdict[str, dict[str, str]](dict)
+    linked = list(results)
+    by_did: dict[str, dict[str, str]] = defaultdict(dict)
     correcting = [result for result in linked if result.corrections]
     for result in sorted(correcting, key=lambda result: (parse_time(result.as_of) or -inf, result.sha256 or "")):
         by_did[did_of(result.signer)].update(result.corrections)
@@ -179,21 +186,25 @@ def link_corrections(results: Iterable[Result]) -> list[Result]:
 
 
 def did_of(key_id: str | None) -> str:
+    """The DID that a key's id belongs to."""
     return (key_id or "").partition("#")[0]
 
 
 def parse_time(text: Any) -> float | None:
     """An ISO 8601 date or time in seconds since 1970, or None if it is not one. With no zone it is in UTC."""
-    with suppress(TypeError, ValueError):  # Python 3.10 reads no Z, and needs six digits in a fraction.
-        text = re.sub(r"\.\d+", lambda fraction: fraction[0].ljust(7, "0")[:7], text)
+    try:
+        if "." in text:  # Python 3.10 needs six digits in a fraction, and reads no Z.
+            text = re.sub(r"\.\d+", lambda fraction: fraction[0].ljust(7, "0")[:7], text)
         moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
-        return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
-    return None
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
 
 
 def _show(value: object) -> str:
     """Untrusted content as it may stand in a reason: quoted, escaped and short."""
-    return text if len(text := repr(value)) <= 200 else text[:200] + "..."
+    text = repr(value)
+    return text if len(text) <= 200 else text[:200] + "..."
 
 
 def _text(value: Any, *names: str) -> str | None:
@@ -210,7 +221,9 @@ def _check_size(name: str, size: int, limit: int) -> None:
 
 # ---- JSON: written canonically, read strictly. In a string, `_dumps` escapes just what RFC 8785 §3.2.2.2 says to.
 
-_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, sort_keys=True, separators=(",", ":")).encode
+_dumps = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, sort_keys=True, separators=(",", ":")
+).encode
 
 
 def canonical_json(value: Any) -> bytes:
@@ -231,13 +244,16 @@ def _serialise(value: Any, number: Callable[[float], str], order: Callable[[Any]
         return "[" + ",".join([_serialise(item, number, order) for item in value]) + "]"
     if isinstance(value, float):
         return number(value)
-    return "null" if value is None else str(value) if type(value) is int else _dumps(value)
+    if type(value) is int:
+        return str(value)
+    return "null" if value is None else _dumps(value)
 
 
 def _rfc_order(members: Iterable[str]) -> list[str]:
     """RFC 8785 §3.2.3: by UTF-16 code unit."""
-    in_utf16 = None if "".join(members).isascii() else lambda name: name.encode("utf-16-be", "surrogatepass")
-    return sorted(members, key=in_utf16)
+    if "".join(members).isascii():
+        return sorted(members)
+    return sorted(members, key=lambda name: name.encode("utf-16-be", "surrogatepass"))
 
 
 def _javascript_order(members: Iterable[str]) -> list[str]:
@@ -264,7 +280,7 @@ def parse_json(data: bytes | str, name: str = "the text") -> Any:
     try:
         with suppress(RecursionError):
             value = json.loads(data, object_pairs_hook=_unique_members, parse_constant=_no_constant)
-            if not _too_deep(value):
+            if not _too_deep(value, data):
                 return value
     except json.JSONDecodeError as error:  # Only some Pythons get to the end of very many unclosed brackets.
         if sum(map(error.doc.count, "[{")) - sum(map(error.doc.count, "]}")) <= MAX_DEPTH:
@@ -278,27 +294,40 @@ def parse_json(data: bytes | str, name: str = "the text") -> Any:
 
 
 def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) == len(pairs):
-        return members
-    [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-    raise Refusal(INVALID, f"the member {_show(name)} is repeated, so it reads two ways")
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        name = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise Refusal(INVALID, f"the member {_show(name)} is repeated, so it reads two ways")
+    return members
 
 
 def _no_constant(word: str) -> None:
     raise Refusal(INVALID, f"{word} is not a JSON number")
 
 
-def _too_deep(value: Any, room: int = MAX_DEPTH) -> bool:
-    inside = value.values() if type(value) is dict else value if type(value) is list else ()
-    return room == 0 or any(_too_deep(item, room - 1) for item in inside if type(item) in (dict, list))
+def _too_deep(value: Any, source: Any) -> bool:
+    """Whether a value nests past the limit. Most sources hold too few brackets for that, which is quicker to see."""
+    square, curly = "[{" if isinstance(source, str) else b"[{"
+    return source.count(square) + source.count(curly) > MAX_DEPTH and any(islice(_levels(value), MAX_DEPTH, None))
+
+
+def _levels(value: Any) -> Iterator[list[Any]]:
+    """The objects and arrays at each depth of a parsed value, from the outside in."""
+    inside: Iterable[Any] = [value]
+    while level := [item for item in inside if type(item) is dict or type(item) is list]:
+        yield level
+        inside = chain.from_iterable(item.values() if type(item) is dict else item for item in level)
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for level in _levels(value) for item in level if type(item) is dict]
 
 
 # ---- Pinned keys. PyNaCl is imported where it is used, so that without it the command does not exit as for INVALID.
 
 _OTHER_PURPOSES = ("authentication", "keyAgreement", "capabilityInvocation", "capabilityDelegation")
 _NOT_ASSERTING = "is not in assertionMethod, so its purpose is not to sign. To trust it, add its id there in your copy"
-# The secret member of a JWK, of our own key file or of a DID vocabulary, at any depth.
-_SECRET = re.compile(r'(?i)"(d|k|seed|(private|secret)_?key_?(jwk|multibase|base58|base64|hex|pem)?)":("[^"]{20}|{")')
+_SECRET_NAME = r"(?i)seed|(private|secret)_?key_?(jwk|multibase|base58|base64|hex|pem)?"  # Our key file has a seed.
 
 
 class Keys:
@@ -335,9 +364,10 @@ class Keys:
         _check_size("it", len(data), MAX_SMALL)
         if data.lstrip().startswith(b"<"):
             raise ValueError("it is HTML or XML, perhaps a saved error page")
-        if b"PRIVATE KEY-----" in data or _SECRET.search(_dumps(document := parse_json(data, "it"))):
+        if b"PRIVATE KEY-----" in data or any(map(_is_private_key, _objects(document := parse_json(data, "it")))):
             raise ValueError("it holds private key material, which only the signer may have. Pin the public document")
-        if not (did := _text(document, "id") or "").startswith("did:"):
+        did = _text(document, "id") or ""
+        if not did.startswith("did:"):
             raise ValueError('it has no "id" that starts with "did:"')
 
         def listed(*sections: str) -> Iterator[tuple[str, Any]]:
@@ -346,17 +376,24 @@ class Keys:
                     key_id = _text(entry) or _text(entry, "id") or ""
                     yield did + key_id if key_id.startswith("#") else key_id, entry
 
-        asserting, others = dict(listed("assertionMethod")), dict(listed(*_OTHER_PURPOSES))
+        asserting = dict(listed("assertionMethod"))
+        other_purpose = dict(listed(*_OTHER_PURPOSES))
         methods = listed("verificationMethod", "assertionMethod", *_OTHER_PURPOSES)
         own = [(key_id, method) for key_id, method in methods if did_of(key_id) == did and _public_key(method)]
         if not own:
             raise ValueError("it holds no usable Ed25519 key of its own DID")
         for key_id, method in own:
-            if self._publics.setdefault(key_id, public := _public_key(method)) != public:
+            public = _public_key(method)
+            if self._publics.setdefault(key_id, public) != public:
                 raise ValueError(f"two different keys are pinned as {_show(key_id)}")
             self._bars.setdefault(key_id, []).extend(_bars(method, did))
-            if key_id not in asserting and ("assertionMethod" in document or key_id in others):
+            if key_id not in asserting and ("assertionMethod" in document or key_id in other_purpose):
                 self._bars[key_id].append((-inf, inf, _NOT_ASSERTING))
+
+
+def _is_private_key(members: dict[str, Any]) -> bool:
+    jwk_secret = "kty" in members and ("d" in members or "k" in members)
+    return jwk_secret or any(value and re.fullmatch(_SECRET_NAME, name) for name, value in members.items())
 
 
 def _bars(method: dict[str, Any], did: str) -> Iterator[tuple[float, float, str]]:
@@ -365,7 +402,8 @@ def _bars(method: dict[str, Any], did: str) -> Iterator[tuple[float, float, str]
         if (mark := method.get(member)) is not None and mark is not False:
             yield parse_time(mark) or -inf, inf, f"{verb} ({member}: {_show(mark)})"
     if (mark := method.get("validFrom")) is not None:
-        yield -inf, inf if (start := parse_time(mark)) is None else start, f"is valid only from {_show(mark)}"
+        start = parse_time(mark)
+        yield -inf, inf if start is None else start, f"is valid only from {_show(mark)}"
     if (status := method.get("status")) is not None and str(status).lower() != "active":
         yield -inf, inf, f"has the status {_show(status)}"
     if (controller := method.get("controller")) not in (None, did, [did]):
@@ -383,7 +421,8 @@ def _public_key(method: Any) -> bytes:
         if (_text(method, "publicKeyJwk", "kty"), _text(method, "publicKeyJwk", "crv")) == ("OKP", "Ed25519"):
             public = base64.urlsafe_b64decode((_text(method, "publicKeyJwk", "x") or "") + "==")
         elif (text := _text(method, "publicKeyMultibase") or "").startswith("z"):
-            public = prefixed[2:] if (prefixed := _from_base58(text[1:])).startswith(b"\xed\x01") else b""
+            prefixed = _from_base58(text[1:])
+            public = prefixed[2:] if prefixed.startswith(b"\xed\x01") else b""
         elif (_text(method, "type") or "").startswith("Ed25519"):
             public = _from_base58(_text(method, "publicKeyBase58") or "")
     return public if len(public) == 32 and crypto_core_ed25519_is_valid_point(public) else b""
@@ -413,9 +452,11 @@ def id_bytes(event: Mapping[str, Any]) -> bytes:
 def _identify(line: bytes, name: str) -> Any:
     """Check 7 for one line, by the reference path. Returns its event, or None if it is blank."""
     try:
-        if not (text := line.decode().removeprefix("\ufeff")).strip():
+        text = line.decode().removeprefix("\ufeff")
+        if not text.strip():
             return None
-        if not _text(event := parse_json(text, name), "event_id"):
+        event = parse_json(text, name)
+        if not _text(event, "event_id"):
             raise ValueError("it is not an object with an event_id")
         id_bytes(event)
     except ValueError as error:
@@ -423,21 +464,41 @@ def _identify(line: bytes, name: str) -> Any:
     return event
 
 
+def _identify_quickly(line: bytes, pair: JsonPair) -> Any:
+    """The short cut. It accepts a line that `_identify` would accept, or returns None to leave it to `_identify`."""
+    try:
+        event = pair.parse(line)
+        body = {**event}
+        outside = {name: body.pop(name) for name in OUTSIDE_ID if name in body}
+        encoded = pair.encode(body)
+        quotes = encoded.count(b'"') + pair.encode(outside).count(b'"')
+    except Exception:
+        return None
+    if outside.get("event_id") != "sha256:" + sha256(encoded).hexdigest():
+        return None
+    # The parser drops a repeated member, which loses quotes. Only the escape \u0022 could make up for them.
+    if quotes != line.count(b'"') or (0x5C in line and b"\\u0022" in line):
+        return None
+    # The encoder's order is RFC 8785's unless a name holds U+E000 to U+FFFF, which in UTF-8 start with EE or EF.
+    if (0xEE in encoded or 0xEF in encoded) and re.search("[\ue000-\uffff]", "".join(chain(*_objects(body)))):
+        return None
+    if type(event.get("value")) is Decimal or _too_deep(event, line):
+        return None
+    return event
+
+
+def _read_float(text: str) -> float:
+    number = float(text)
+    if number and not 1e-4 <= abs(number) < 2**53:
+        raise ValueError("Python and RFC 8785 may write this number differently")
+    return int(number) if number.is_integer() else number
+
+
 class JsonPair:
-    """The short cut's parser and encoder. Together they raise, or give RFC 8785 bytes but in code point order."""
+    """The short cut's parser and encoder. To get RFC 8785's digits, `parse` may turn a float into an int or Decimal."""
 
     name = "the standard library's json"
-
-    class _Whole(int):
-        """`parse` may give a stand-in for a float that `encode` would write wrongly, such as 3.0 for 3."""
-
-    def __init__(self) -> None:
-        self._decoder = json.JSONDecoder(parse_float=self._read_float)
-
-    def _read_float(self, text: str) -> float:
-        if not (1e-4 <= abs(number := float(text)) < 1e15 or text == "0.0"):
-            raise ValueError("Python and RFC 8785 may write this number differently")
-        return self._Whole(number) if number.is_integer() else number
+    _decoder = json.JSONDecoder(parse_float=_read_float)
 
     def parse(self, line: bytes) -> Any:
         return self._decoder.decode(line.decode())
@@ -446,32 +507,14 @@ class JsonPair:
         return _dumps(value).encode()
 
 
-def _identify_quickly(line: bytes, pair: JsonPair) -> Any:
-    """The short cut. It accepts a line that `_identify` would accept, or returns None to leave it to `_identify`."""
-    try:
-        event = pair.parse(line)
-        body = event.copy()
-        outside = {name: body.pop(name) for name in OUTSIDE_ID if name in body}
-        encoded = pair.encode(body)
-        if type(event.get("value")) not in (float, type(None), int, bool, str, list, dict):  # a stand-in
-            event["value"] = float(event["value"])
-        usual = (
-            event["event_id"] == "sha256:" + sha256(encoded).hexdigest()
-            # The parser drops a repeated member, so the encoded event would have fewer quotes than the line.
-            and encoded.count(b'"') + pair.encode(outside).count(b'"') == line.count(b'"')
-            and not (ord("\\") in line and b"\\u0022" in line)  # This escape could make up for a lost quote.
-            # Code point order is wrong only beside U+E000 to U+FFFF, for a name with a character past U+FFFF.
-            and not ((0xEE in encoded or 0xEF in encoded) and re.search(rb'[\xf0-\xf4][^"\xf0-\xf4]*(":|\\")', encoded))
-            and (line.count(b"[") + line.count(b"{") <= MAX_DEPTH or not _too_deep(event))
-        )
-    except Exception:
-        return None
-    return event if usual else None
+_STDLIB = JsonPair()
 
 
 def judge_event(event: dict[str, Any]) -> tuple[str, str | None, str | None, float | None, str | None]:
     """Check 9: the state, subject, method and value to report, and what is wrong with the event, if anything."""
     state, value = event.get("state"), event.get("value")
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
+        value = int(value)  # 3.0 and 3 give the same id, so they are reported alike.
     subject, method = _text(event, "subject", "locator"), _text(event, "method", "id")
     got = _text(event, "negative_control", "got")
     if event.get("schema") != EVENT_SCHEMA:
@@ -493,61 +536,72 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) <= sys.float_info.max
 
 
-def _read_block(pair: _Pair, keep_events: bool, block: tuple[int, bytes]) -> tuple[Any, ...]:
+def _read_block(pair: JsonPair, keep_events: bool, block: tuple[int, bytes]) -> tuple[Any, ...]:
     """Checks 7 and 9 on some lines. Returns plain lists, which pass cheaply between processes, and the first fault."""
-    ids, rows, words, corrections, codec = [], [], [], [], pair()
-    for number, line in enumerate(block[1].split(b"\n"), block[0]):
-        _check_size(name := f"events.jsonl line {number}", len(line), MAX_SMALL)
+    first_number, data = block
+    ids, rows, words, corrections = [], [], [], []
+    for number, line in enumerate(data.split(b"\n"), first_number):
+        if len(line) > MAX_SMALL:
+            _check_size(f"events.jsonl line {number}", len(line), MAX_SMALL)
         try:
-            event = line and (_identify_quickly(line, codec) or _identify(line, name))
+            event = line and (_identify_quickly(line, pair) or _identify(line, f"events.jsonl line {number}"))
         except Refusal as fault:
             return [], [], [], [], fault
-        if event:
-            state, subject, method, value, reason = judge_event(event)
-            kept, read_at = line if keep_events else None, _text(event, "claim", "read_at")
-            ids.append(event["event_id"])
-            rows.append((state, subject, method, value, reason and f"{name}: {reason}", None, kept, read_at))
-            words.append(event.get("state"))
-            if event.get("supersedes") and (older := _text(event, "supersedes", "event_id")):
-                corrections.append((older, event["event_id"]))
+        if not event:
+            continue
+        state, subject, method, value, reason = judge_event(event)
+        reason = reason and f"events.jsonl line {number}: {reason}"
+        read_at = _text(event, "claim", "read_at")
+        ids.append(event["event_id"])
+        rows.append((state, subject, method, value, reason, None, line if keep_events else None, read_at))
+        words.append(event.get("state"))
+        if event.get("supersedes") and (older := _text(event, "supersedes", "event_id")):
+            corrections.append((older, event["event_id"]))
     return ids, rows, Counter(word for word in words if type(word) is str), corrections, None
 
 
 # ---- Envelopes, files, batches and bundles: checks 1 to 8
+
+_Open = Callable[[str], BinaryIO]  # opens a file of one folder, by its name
+_ReadBlocks = Callable[[Iterable[tuple[int, bytes]]], Iterable[Any]]  # maps `_read_block`, in one process or several
 
 
 class _File:
     """One reading of a file. The bytes that are hashed are the bytes that are parsed."""
 
     def __init__(self, open_file: _Open, name: str, limit: int) -> None:
-        self.open_file, self.name, self.digest, self.size, self.line = open_file, name, sha256(), 0, 1
+        self.open_file, self.name = open_file, name
+        self.digest = sha256()
+        self.size = 0
+        self.line = 1  # where the chunk in hand starts
         self.chunks = self._read(limit)
 
     def _read(self, limit: int) -> Iterator[bytes]:
-        """Each chunk starts at the line `self.line`. It ends with an LF, unless that line is the last or too long."""
+        """Each chunk ends with an LF, unless its last line ends the file or is too long."""
         try:
             with self.open_file(self.name) as file:
-                size_when_opened = file.seek(0, os.SEEK_END)
+                _check_size(self.name, file.seek(0, os.SEEK_END), limit)
                 file.seek(0)
                 while chunk := file.read(_CHUNK) + file.readline(MAX_SMALL + 1):
                     self.digest.update(chunk)
                     self.size += len(chunk)
-                    _check_size(self.name, max(self.size, size_when_opened), limit)
+                    _check_size(self.name, self.size, limit)  # It may have grown.
                     yield chunk
                     self.line += chunk.count(b"\n")
         except (OSError, ValueError) as error:
             raise Refusal(UNCHECKABLE, f"cannot read {self.name}: {getattr(error, 'strerror', error)}") from None
 
-    def check_digest(self, signed: str, fault: Refusal | None = None) -> str:
-        """Checks 4 and 6. The second reading only words the reason: signed bytes are never normalised."""
+    def check_digest(self, signed: str, fault: Refusal | None = None) -> None:
+        """Checks 4 and 6. Signed bytes are never normalised."""
         deque(self.chunks, maxlen=0)  # Hash whatever is left.
         if self.digest.hexdigest() == signed.lower():
-            return signed.lower()
-        reason, again = f"{self.name} differs from what was signed", _File(self.open_file, self.name, 64 * MIB)
-        with suppress(Refusal):
-            plain = b"".join(again.chunks).removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").removesuffix(b"\n")
-            forms = (sha256(plain.replace(b"\n", end) + last) for end in (b"\n", b"\r\n") for last in (b"", end))
-            if again.digest.digest() == self.digest.digest() and signed.lower() in [f.hexdigest() for f in forms]:
+            return
+        reason = f"{self.name} differs from what was signed"
+        with suppress(Refusal):  # This second reading only words the reason.
+            data = b"".join(_File(self.open_file, self.name, 64 * MIB).chunks)
+            plain = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").removesuffix(b"\n")
+            resaved = (sha256(plain.replace(b"\n", end) + last) for end in (b"\n", b"\r\n") for last in (b"", end))
+            if sha256(data).digest() == self.digest.digest() and signed.lower() in [r.hexdigest() for r in resaved]:
                 reason += ", but only in line ends (CRLF or LF) or a byte order mark, as a Windows checkout or an"
                 reason += " editor leaves it. Copy it as binary, or mark it -text in .gitattributes"
         raise Refusal(INVALID, f"{reason} ({fault})" if fault else reason)
@@ -581,13 +635,15 @@ def _check_envelope(open_file: _Open, name: str, keys: Keys) -> tuple[str, dict[
 
 def _check_file(label: str, keys: Keys, open_file: _Open, name: str, envelope: str) -> Result:
     signer, artifact = _check_envelope(open_file, envelope, keys)
+    signed_path = _text(artifact, "path") or ""
     try:
-        digest = _File(open_file, name, MAX_STREAMED).check_digest(artifact["sha256"])  # 4
+        _File(open_file, name, MAX_STREAMED).check_digest(artifact["sha256"])  # 4
     except Refusal:
-        if _payload_means(name, envelope, signed_path := _text(artifact, "path") or ""):
+        if _payload_means(name, envelope, signed_path):
             raise
         raise Refusal(UNCHECKABLE, f"{envelope} signs {_show(signed_path)}, and not {name}") from None
-    return Result(label, VALID, f"{name} is as signed; no file that it names was checked", signer, sha256=digest)
+    reason = f"{name} is as signed; no file that it names was checked"
+    return Result(label, VALID, reason, signer, sha256=artifact["sha256"].lower())
 
 
 def _payload_means(name: str, envelope: str, signed_path: str) -> bool:
@@ -598,23 +654,27 @@ def _payload_means(name: str, envelope: str, signed_path: str) -> bool:
     return name == stem or os.path.splitext(signed_name)[1] in ("", os.path.splitext(name)[1])  # Both were renamed.
 
 
-def _check_batch(label: str, keys: Keys, open_file: _Open, read: Callable[[Any], Iterable[Any]]) -> Result:
-    """`read` maps `_read_block` over the blocks, in this process or in several."""
+def _check_batch(label: str, keys: Keys, open_file: _Open, read_blocks: _ReadBlocks) -> Result:
     signer, artifact = _check_envelope(open_file, "batch.signed.json", keys)
-    record = b"".join((file := _File(open_file, "batch.json", MAX_LOADED)).chunks)
-    record_digest = file.check_digest(artifact["sha256"])  # 4
+    record_file = _File(open_file, "batch.json", MAX_LOADED)
+    record = b"".join(record_file.chunks)
+    record_file.check_digest(artifact["sha256"])  # 4
     batch = parse_json(record, "batch.json")
-    schema, as_of = _text(batch, "schema"), _text(batch, "as_of")
-    if schema != BATCH_SCHEMA:  # 5
+    if (schema := _text(batch, "schema")) != BATCH_SCHEMA:  # 5
         raise Refusal(UNCHECKABLE, f"batch.json has the schema {_show(schema)}, which this version does not know")
-    if not _text(batch, "events_file", "sha256") or type(listed := batch.get("event_ids")) is not list:
+    listed = batch.get("event_ids")
+    if type(listed) is not list or not _text(batch, "events_file", "sha256"):
         raise Refusal(INVALID, "batch.json lacks events_file.sha256 or event_ids")
 
     file = _File(open_file, "events.jsonl", MAX_STREAMED)  # Never `events_file.name`, which could point anywhere.
-    events, words, corrections, fault = list[Event](), Counter[str](), [], None
-    for ids, rows, some_words, some_corrections, fault in read((file.line, chunk) for chunk in file.chunks):
-        if fault or ids != (expected := listed[len(events) : len(events) + len(ids)]):
-            fault = fault or Refusal(INVALID, "events.jsonl does not hold the events that batch.json lists, in order")
+    events: list[Event] = []
+    words: Counter[str] = Counter()
+    corrections, fault = [], None
+    for ids, rows, some_words, some_corrections, fault in read_blocks((file.line, chunk) for chunk in file.chunks):
+        expected = listed[len(events) : len(events) + len(ids)]
+        if ids != expected:
+            fault = Refusal(INVALID, "events.jsonl does not hold the events that batch.json lists, in that order")
+        if fault:  # It counts only once the bytes are known to be the signed ones.
             break
         events += [Event(event_id, *row) for event_id, row in zip(expected, rows, strict=True)]
         words.update(some_words)
@@ -622,28 +682,35 @@ def _check_batch(label: str, keys: Keys, open_file: _Open, read: Callable[[Any],
     file.check_digest(batch["events_file"]["sha256"], fault)  # 6
     if fault or len(listed) != len(events):  # 7
         raise fault or Refusal(INVALID, f"batch.json lists {len(listed)} events, but events.jsonl holds {len(events)}")
-    for name, true in (("n_events", len(events)), ("bytes", file.size)):  # 8
-        if (count := batch["events_file"].get(name)) is not None and not (_is_number(count) and count == true):
+    _check_counts(batch, len(events), file.size, words)  # 8
+    reason = "batch.json and events.jsonl are as signed" + ("" if events else ", and hold no events")
+    digest, as_of = record_file.digest.hexdigest(), _text(batch, "as_of")
+    result = Result(label, VALID, reason, signer, tuple(events), tuple(corrections), digest, record, as_of)
+    return link_corrections([result])[0] if corrections else result
+
+
+def _check_counts(batch: dict[str, Any], n_events: int, size: int, words: Counter[str]) -> None:
+    for name, true in (("n_events", n_events), ("bytes", size)):
+        count = batch["events_file"].get(name)
+        if count is not None and not (_is_number(count) and count == true):
             raise Refusal(INVALID, f"batch.json gives events_file.{name} as {_show(count)}, but it is {true}")
     counts = batch.get("state_counts")
     well_formed = type(counts) is dict and all(map(_is_number, counts.values()))
     if counts is not None and not (well_formed and Counter(counts) == words):  # A word that is left out counts as 0.
         raise Refusal(INVALID, f"batch.json gives state_counts as {_show(counts)}, not {_show(dict(words))}")
-    reason = "batch.json and events.jsonl are as signed" + ("" if events else ", and hold no events")
-    result = Result(label, VALID, reason, signer, tuple(events), tuple(corrections), record_digest, record, as_of)
-    return link_corrections([result])[0] if corrections else result
 
 
 def read_bundle(bundle: object) -> dict[str, str]:
     """The four members of an evidence bundle. Raises Refusal: INVALID only for a bundle that was damaged or cut."""
     names = ("batch", "signed", "events", "event_id")
-    if isinstance(source := bundle, (str, bytes)):
-        _check_size("the bundle", len(source), MAX_BUNDLE)
+    if isinstance(bundle, (str, bytes)):
+        _check_size("the bundle", len(bundle), MAX_BUNDLE)
+        source = bundle.removeprefix("\ufeff") if isinstance(bundle, str) else bundle
         try:
-            bundle = parse_json(source.removeprefix("\ufeff") if isinstance(source, str) else source, "the bundle")
+            bundle = parse_json(source, "the bundle")
         except Refusal as refusal:
             start = source[:200] if isinstance(source, str) else source[:200].decode("ascii", "ignore")
-            begun = re.match(rf'\ufeff?\s*{{\s*"({"|".join(names)})"\s*:\s*"', start.replace("\0", ""))
+            begun = re.match(r'\s*\{\s*"(batch|signed|events|event_id)"\s*:\s*"', start.replace("\0", ""))  # UTF-16 too
             if refusal.verification == UNCHECKABLE or (begun and getattr(refusal.__cause__, "msg", "") != "Extra data"):
                 raise
     members = bundle if isinstance(bundle, Mapping) else {}
@@ -652,22 +719,22 @@ def read_bundle(bundle: object) -> dict[str, str]:
     return {name: members[name] for name in names}
 
 
-def verify_bytes(batch: bytes, signed: bytes, events: bytes, keys: Keys, *, pair: _Pair = JsonPair) -> Result:
+def verify_bytes(batch: bytes, signed: bytes, events: bytes, keys: Keys, *, pair: JsonPair = _STDLIB) -> Result:
     """Verify a batch from the contents of batch.json, batch.signed.json and events.jsonl."""
     files = dict(zip(BATCH_FILES, (batch, signed, events), strict=True))
     read = partial(map, partial(_read_block, pair, True))
     return _verdict(_check_batch, "<bundle>", keys, lambda name: io.BytesIO(files[name]), read)
 
 
-def verify_bundle(bundle: object, keys: Keys, *, pair: _Pair = JsonPair) -> Result:
+def verify_bundle(bundle: object, keys: Keys, *, pair: JsonPair = _STDLIB) -> Result:
     """Verify an evidence bundle, as a mapping or as JSON text. A VALID result holds the one event that it cites."""
     return _verdict(_check_bundle, "<bundle>", keys, bundle, pair)
 
 
-def _check_bundle(label: str, keys: Keys, bundle: object, pair: _Pair) -> Result:
-    *texts, event_id = read_bundle(bundle).values()
-    batch, signed, events = (text.encode(errors="surrogatepass") for text in texts)
-    return verify_bytes(batch, signed, events, keys, pair=pair).select(event_id)._replace(bundle=label)
+def _check_bundle(label: str, keys: Keys, bundle: object, pair: JsonPair) -> Result:
+    members = read_bundle(bundle)
+    batch, signed, events = (members[name].encode(errors="surrogatepass") for name in ("batch", "signed", "events"))
+    return verify_bytes(batch, signed, events, keys, pair=pair).select(members["event_id"])._replace(bundle=label)
 
 
 class Target(NamedTuple):
@@ -679,17 +746,20 @@ class Target(NamedTuple):
     refusal: str | None = None  # why it cannot be read
 
 
-def _check_target(path: str, keys: Keys, target: Target, open_file: _Open, pair: _Pair, read: Any) -> Result:
+def _check_target(
+    path: str, keys: Keys, target: Target, open_file: _Open, pair: JsonPair, read_blocks: _ReadBlocks
+) -> Result:
+    name = os.path.basename(path)
     if target.refusal:
         raise Refusal(UNCHECKABLE, target.refusal)
     if target.is_batch:
-        return _check_batch(path, keys, open_file, read)
+        return _check_batch(path, keys, open_file, read_blocks)
     if target.envelope:
-        return _check_file(path, keys, open_file, os.path.basename(path), target.envelope)
+        return _check_file(path, keys, open_file, name, target.envelope)
     try:
-        return _check_bundle(path, keys, b"".join(_File(open_file, os.path.basename(path), MAX_BUNDLE).chunks), pair)
+        return _check_bundle(path, keys, b"".join(_File(open_file, name, MAX_BUNDLE).chunks), pair)
     except Refusal as refusal:
-        raise Refusal(refusal.verification, f"there is no .signed.json beside it, and {refusal}") from None
+        raise Refusal(refusal.verification, f"{name} has no .signed.json beside it, and {refusal}") from None
 
 
 def _verdict(check: Callable[..., Result], label: str, keys: Keys, *arguments: Any) -> Result:
@@ -705,21 +775,25 @@ def _verdict(check: Callable[..., Result], label: str, keys: Keys, *arguments: A
 
 
 def exit_status(verifications: Iterable[str]) -> int:
+    """0 when all is VALID, 1 when anything is INVALID, and otherwise 3."""
     words = set(verifications)
     return 0 if words == {VALID} else 1 if INVALID in words else 3
 
 
 # ======== Part 2 finds and opens files, shares out work and prints. It decides no verdict.
 
+_Document = Union[StrPath, bytes, Mapping[str, Any]]  # noqa: UP007
 
-def load_keys(*documents: Any) -> Keys:
+
+def load_keys(*documents: _Document | Sequence[_Document]) -> Keys:
     """Pin the keys of DID documents. Each is a path, a mapping, JSON as bytes or text, or a list of those."""
     keys = Keys()
     for given in chain.from_iterable(each if isinstance(each, (list, tuple)) else [each] for each in documents):
         name = "what was given"
         try:
             if isinstance(given, (str, os.PathLike)) and not re.search(r'\n|{\s*"', os.fspath(given)):
-                with open(name := os.fspath(given), "rb") as file:
+                name = os.fspath(given)
+                with open(name, "rb") as file:
                     given = file.read(MAX_SMALL + 1)
             text = given if isinstance(given, (str, bytes)) else json.dumps(given, default=dict)
             keys._pin(text.encode() if isinstance(text, str) else text)
@@ -731,38 +805,52 @@ def load_keys(*documents: Any) -> Keys:
 
 
 def verify_dir(
-    path: StrPath, keys: Keys, *, workers: int = 1, keep_events: bool = True, pair: _Pair = JsonPair
+    path: StrPath, keys: Keys, *, workers: int = 1, keep_events: bool = True, pair: JsonPair = _STDLIB
 ) -> Result:
+    """Verify the batch in one folder. For the options, see `verify_each`."""
     return _verify(keys, pair, keep_events, Target(os.fspath(path), is_batch=True), workers)
 
 
-def verify_file(path: StrPath, keys: Keys, *, pair: _Pair = JsonPair) -> Result:
+def verify_file(path: StrPath, keys: Keys, *, pair: JsonPair = _STDLIB) -> Result:
+    """Verify a signed file, its envelope, or a saved bundle. Any of a batch's three files means the whole batch."""
     return _verify(keys, pair, True, _file_target(os.fspath(path), _by_stem))
 
 
 def verify_each(
-    paths: Any, keys: Keys, *, workers: int = 1, keep_events: bool = True, pair: _Pair = JsonPair, **search: Any
+    paths: Iterable[StrPath],
+    keys: Keys,
+    *,
+    workers: int = 1,
+    keep_events: bool = True,
+    pair: JsonPair = _STDLIB,
+    unsigned: set[str] | None = None,
+    allow: Callable[[str], bool] | None = None,
 ) -> Iterator[Result]:
-    targets, verify = find_evidence(paths, **search), partial(_verify, keys, pair, keep_events)
+    """Verify all that `find_evidence` finds, in up to `workers` processes. `keep_events=False` gives up Event.data."""
+    targets = find_evidence(paths, unsigned, allow)
+    verify = partial(_verify, keys, pair, keep_events)
     if len(targets) < 128:  # The workers share the blocks of each batch, or else they take groups of whole batches.
         return (verify(target, workers) for target in targets)
     groups = (map(verify, targets[start : start + 16]) for start in range(0, len(targets), 16))
     return chain.from_iterable(process_map(list, groups, workers))
 
 
-def _verify(keys: Keys, pair: _Pair, keep_events: bool, target: Target, workers: int = 1) -> Result:
+def _verify(keys: Keys, pair: JsonPair, keep_events: bool, target: Target, workers: int = 1) -> Result:
     folder = target.path if target.is_batch else os.path.dirname(target.path)
-    read = partial(process_map, partial(_read_block, pair, keep_events), workers=workers)
-    return _verdict(_check_target, target.path, keys, target, partial(_open, folder), pair, read)
+    read_blocks = partial(process_map, partial(_read_block, pair, keep_events), workers=workers)
+    return _verdict(_check_target, target.path, keys, target, partial(_open, folder), pair, read_blocks)
 
 
 def _open(folder: str, name: str) -> BinaryIO:
-    if not os.path.isfile(path := os.path.join(folder, name)) and os.path.exists(path):  # A named pipe would hang us.
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path) and os.path.exists(path):  # A named pipe would hang us.
         raise ValueError("it is not a regular file")
     return open(path, "rb")
 
 
-def find_evidence(paths: Any, unsigned: set[str] | None = None, allow: Any = None) -> list[Target]:
+def find_evidence(
+    paths: Iterable[StrPath], unsigned: set[str] | None = None, allow: Callable[[str], bool] | None = None
+) -> list[Target]:
     """What these files and trees hold, in order and each once. A tree's other files are added to `unsigned`."""
     targets: dict[object, Target] = {}
     by_stem, real_path = cache(_by_stem), cache(os.path.realpath)
@@ -811,12 +899,14 @@ def _file_target(path: str, by_stem: Callable[[str], dict[str, str]]) -> Target:
 
     envelope = next(filter(present, (name + ".signed.json", os.path.splitext(name)[0] + ".signed.json")), None)
     if name.endswith(".signed.json") and name not in BATCH_FILES:
-        envelope, stem, signs = name, name.removesuffix(".signed.json"), ""
+        envelope, signs = name, ""
+        stem = name.removesuffix(".signed.json")
         names = [stem + ".json", stem]
-        with suppress(Refusal, OSError):
+        with suppress(Refusal, OSError, ValueError):
             names.append(by_stem(folder).get(stem, stem))
             content = parse_json(b"".join(_File(partial(_open, folder), name, MAX_SMALL).chunks))
-            names.append(stem + os.path.splitext(signs := _text(content, "payload", "artifact", "path") or "")[1])
+            signs = _text(content, "payload", "artifact", "path") or ""
+            names.append(stem + os.path.splitext(signs)[1])
         name = max(names, key=lambda name: (present(name), _payload_means(name, envelope, signs)))
     if name in BATCH_FILES and (not envelope or any(map(present, BATCH_FILES[:2]))):
         return Target(folder or ".", is_batch=True)
@@ -838,7 +928,8 @@ def usable_cores() -> int:
 
 def process_map(function: Callable[[Any], Any], items: Iterable[Any], workers: int) -> Iterator[Any]:
     """`map`, across processes if there are enough items. From the first that a worker fails to do, all is done here."""
-    waiting = deque(islice(items := iter(items), 4 * workers if workers > 1 else 0))
+    items = iter(items)
+    waiting = deque(islice(items, 4 * workers if workers > 1 else 0))
     # To fork beside threads can deadlock, and the other ways to start a worker would run the caller's script again.
     if len(waiting) >= 8 and sys.platform != "win32" and threading.active_count() == 1:
         from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -854,7 +945,8 @@ def process_map(function: Callable[[Any], Any], items: Iterable[Any], workers: i
             signal.raise_signal(signal.SIGKILL)
 
         with ExitStack() as stack:
-            futures, strangers = deque[Any](), set(active_children())
+            futures: deque[Any] = deque()
+            strangers = set(active_children())
             try:
                 pool = stack.enter_context(ProcessPoolExecutor(workers, get_context("fork"), start_worker))
                 futures += [pool.submit(function, item) for item in waiting]
@@ -932,7 +1024,9 @@ def _verify_command(given: argparse.Namespace) -> int:
     return exit_status(result.verification for result in results)
 
 
-def main(argv: list[str] | None = None, add_commands: Any = None, pair: _Pair = JsonPair) -> int:
+def main(
+    argv: list[str] | None = None, add_commands: Callable[[Any], None] | None = None, pair: JsonPair = _STDLIB
+) -> int:
     """Run the command line. `add_commands` may add subcommands, each with a `run` default that gives the status."""
     parser = argparse.ArgumentParser(description="Verify signed evidence offline.")
     parser.add_argument("--version", action="version", version=f"csoai-min {__version__}, with {pair.name}")

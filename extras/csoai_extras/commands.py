@@ -25,10 +25,12 @@ def verify_with_progress(paths: list[str], keys: Keys, **options: Any) -> list[R
         gc.enable()
 
 
-def verify_arguments(arguments: argparse.Namespace, keep_events: bool = False) -> tuple[list[Result], str]:
+def verify_arguments(
+    arguments: argparse.Namespace, keep_events: bool = False, keys: Keys | None = None
+) -> tuple[list[Result], str]:
     """The results, with corrections marked, and a sentence about the files that nothing signs, if there are any."""
     unsigned: set[str] = set()
     options = {"workers": arguments.workers, "keep_events": keep_events, "unsigned": unsigned}
-    results = link_corrections(verify_with_progress(arguments.paths, load_keys(arguments.did), **options))
+    results = link_corrections(verify_with_progress(arguments.paths, keys or load_keys(arguments.did), **options))
     note = f"Files that nothing signs ({len(unsigned):,}): {', '.join(sorted(unsigned)[:5])}"
     return results, note if unsigned else ""

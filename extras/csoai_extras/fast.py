@@ -11,7 +11,7 @@ from typing import Any
 import csoai_min
 from csoai_min import JsonPair, Keys, Result, StrPath
 
-PAIR: type[JsonPair] = JsonPair
+PAIR = JsonPair()
 _parse: Callable[[bytes], Any] = json.loads
 
 with suppress(ImportError):
@@ -21,12 +21,12 @@ with suppress(ImportError):
     _parse_float = msgspec.json.Decoder(float).decode  # The same answers as `float`, in a third of the time.
 
     def _read_float(text: str) -> float | Decimal:
-        """The float itself where msgspec writes it as RFC 8785 does, or else a Decimal with the RFC's digits."""
+        """The float itself where msgspec writes it as RFC 8785 does, or else an int or a Decimal that it writes so."""
         number = _parse_float(text)
-        if number % 1 and not 1e-6 <= abs(number) < 1e-5:
-            return number
-        if 0 < abs(number) < 1e15 or text == "0.0":
-            return Decimal(repr(number).removesuffix(".0"))
+        if not number.is_integer():
+            return Decimal(repr(number)) if 1e-6 <= abs(number) < 1e-5 else number
+        if abs(number) < 2**53:
+            return int(number)
         raise ValueError("msgspec and RFC 8785 may write this number differently")
 
     class MsgspecPair(JsonPair):
@@ -34,7 +34,7 @@ with suppress(ImportError):
         parse: Any = staticmethod(msgspec.json.Decoder(float_hook=_read_float).decode)
         encode: Any = staticmethod(msgspec.json.Encoder(order="sorted", decimal_format="number").encode)
 
-    PAIR = MsgspecPair
+    PAIR = MsgspecPair()
 
 verify_bundle = partial(csoai_min.verify_bundle, pair=PAIR)
 verify_bytes = partial(csoai_min.verify_bytes, pair=PAIR)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import csoai_min
 from csoai_extras.signing import envelope
-from csoai_min import MAX_DEPTH, MAX_SMALL, Refusal, verify_bytes
-from tests.core.strategies import json_values
+from csoai_min import MAX_DEPTH, verify_bytes
+from tests.core.pairs import PAIRS, hold_to_the_reference, verify_every_way
+from tests.core.strategies import floats, json_values
 from tests.support import numbered
 from tests.support.evidence import ABSENT, BULK_KINDS, KEY, KEYS, bulk_events, event, forge_files, line_of
 
@@ -20,16 +21,14 @@ LINES = line_of(ONE) + line_of(TWO)
 
 
 def verify(events=(ONE, TWO), **options):
-    return verify_bytes(*forge_files(events, **options), KEYS)
+    return verify_every_way(forge_files(events, **options), KEYS)
 
 
 def with_id_of(preimage, members):
     """Verify a one-line batch whose signer took the id over `preimage` and wrote `members` on the line."""
     event_id = "sha256:" + sha256(preimage.encode(errors="surrogatepass")).hexdigest()
     line = f'{{"event_id":"{event_id}",{members}}}'.encode()
-    # A leading space sends a line past the short cut, to the full check.
-    [verification] = {verify([{"event_id": event_id}], raw=raw).verification for raw in (line, b" " + line)}
-    return verification
+    return verify([{"event_id": event_id}], raw=line).verification
 
 
 @pytest.mark.parametrize(
@@ -114,6 +113,14 @@ def test_a_repeated_member_in_batch_json_is_invalid():
         ('{"a":1e-09}', '"a":1e-09'),
         ('{"a":-9e-05}', '"a":-9e-05'),
         ('{"a":1e+16}', '"a":1e+16'),
+        ('{"a":1e16}', '"a":1e16'),
+        ('{"a":1e-6}', '"a":1e-6'),
+        ('{"a":-9.9e-6}', '"a":-9.9e-6'),
+        ('{"a":1E-7}', '"a":1e-7'),
+        ('{"a":null}', '"a":1e999'),
+        ('{"a":null}', '"a":NaN'),
+        ('{"a":1}', '"a":1.5'),
+        ('{"a":[{"\uffff":1,"\U00010000":1}]}', '"a":[{"\uffff":1,"\U00010000":1}]'),
         ('{"a":1000000000000000000000}', '"a":1e21'),
         ('{"a":9007199254740992}', '"a":9007199254740993'),
         ('{"a":NaN}', '"a":NaN'),
@@ -134,6 +141,7 @@ def test_an_id_over_anything_but_the_canonical_bytes_is_invalid(preimage, member
         ('{"a":"\\"","b":"é/"}', '"b":"\\u00e9\\/","a":"\\u0022"'),
         ('{"a":[0,1,100,0.00001,1e-7,1e-10,1e+21]}', '"a":[-0.0,1.0,1E2,1e-05,1e-07,1e-10,1e21]'),
         ('{"\U00010000":1,"\ue000":1}', '"\ue000":1,"\U00010000":1'),
+        ('{"a":[0.000001,-0.0000099,9007199254740991]}', '"a":[1e-6,-9.9e-6,9007199254740991.0]'),
         ('{"a":295147905179352830000}', '"a":2.9514790517935283e20'),
         ('{"a":[295147905179352825856,0.5,1e+21,-1e+21]}', '"a":[2.9514790517935283e20,0.5,1e21,-1e21]'),
         ('{"a":{"anchors":1,"event_id":2}}', '"a":{"anchors":1,"event_id":2},"signature":{"x":1e-7},"anchors":[]'),
@@ -153,22 +161,31 @@ def test_ids_agree_with_rfc8785(observed, anchors, ensure_ascii, sort_keys):
 
 
 @settings(max_examples=300)
-@given(json_values(st.integers()), json_values(), st.sampled_from(["", '"a":0,', '"anchors":1,']), st.booleans())
-def test_the_short_cut_accepts_only_what_the_full_check_does(value, anchors, repeat, python_spelling):
-    python = json.dumps({"a": value}, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
-    event_id = "sha256:" + sha256(python if python_spelling else csoai_min.canonical_json({"a": value})).hexdigest()
-    line = ("{" + repeat + json.dumps({"a": value, "anchors": anchors, "event_id": event_id})[1:]).encode()
-    try:
-        full = csoai_min._identify(line, "line")[0]
-    except Refusal:
-        full = None
-    quick = csoai_min._identify_quickly(line)
-    assert quick is None or quick[0] == full
+@given(json_values(st.integers()), json_values(), st.sampled_from(["", "", '"a":0,', '"anchors":1,']), st.booleans())
+def test_the_short_cut_accepts_only_what_the_reference_path_does(value, anchors, repeat, ensure_ascii):
+    members = json.dumps(
+        {"event_id": "?", **event(event_id="?"), "a": value, "anchors": anchors}, ensure_ascii=ensure_ascii
+    )
+    hold_to_the_reference(("{" + repeat + members[1:]).encode())
 
 
-@pytest.mark.parametrize("kind", BULK_KINDS)
-def test_ordinary_events_take_the_short_cut(kind):
-    assert all(csoai_min._identify_quickly(line_of(item)[:-1]) for item in bulk_events(11, kind))
+@settings(max_examples=1000)
+@given(floats, st.sampled_from(["{!r}", "{:.17e}", "{:.3E}", "{:.25f}"]))
+def test_the_short_cut_reads_each_number_as_the_reference_path_does(number, layout):
+    line = line_of(event(event_id="?", value=12345)).replace(b"12345", layout.format(number).encode())
+    hold_to_the_reference(line)
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)
+@pytest.mark.parametrize("kind", [kind for kind in BULK_KINDS if kind != "numbers"])
+def test_ordinary_events_take_the_short_cut(kind, pair):
+    usual = [*list(bulk_events(3, kind))[1:], event(value=1.0), event(value=0.0), event(value=-1e-4, limits="a\\b")]
+    assert all(csoai_min._identify_quickly(line_of(item)[:-1], pair) for item in usual)
+
+
+def test_with_msgspec_small_numbers_take_the_short_cut_too():
+    lines = [line_of(item) for item in bulk_events(2, "numbers")]
+    assert all(csoai_min._identify_quickly(line, pair) for line in lines for pair in PAIRS[1:])
 
 
 @pytest.mark.parametrize("member", ["observed", "anchors"])
@@ -182,24 +199,31 @@ def test_the_nesting_limit_holds_for_events(member):
     assert f"line 2 nests deeper than the limit of {MAX_DEPTH}" in result.reason
 
 
+@pytest.fixture
+def small_limit(monkeypatch):
+    """test_limits.py tries the limits at their real size."""
+    monkeypatch.setattr(csoai_min, "MAX_SMALL", 2000)
+    return 2000
+
+
+@pytest.mark.parametrize("chunk", [1, len(line_of(ONE)), 9999])
 @pytest.mark.parametrize("ending", [b"", b"\n"])
-def test_the_line_limit_is_exact(ending):
-    assert verify(raw=line_of(ONE) + line_of(TWO)[:-1].ljust(MAX_SMALL) + ending)
-    result = verify(raw=line_of(ONE) + line_of(TWO)[:-1].ljust(MAX_SMALL + 1) + ending)
-    assert (result.verification, result.reason) == (
-        "UNCHECKABLE",
-        "events.jsonl line 2 is larger than the limit of 16 MiB",
-    )
+def test_the_line_limit_is_exact(ending, chunk, small_limit, monkeypatch):
+    monkeypatch.setattr(csoai_min, "_CHUNK", chunk)
+    assert verify(raw=line_of(ONE) + line_of(TWO)[:-1].rjust(small_limit) + ending)
+    for excess in (1, 2, 5000):
+        result = verify(raw=line_of(ONE) + line_of(TWO)[:-1].rjust(small_limit + excess) + ending)
+        assert result[1:3] == ("UNCHECKABLE", "events.jsonl line 2 is larger than the limit of 0 MiB")
 
 
-def test_the_lines_after_the_longest_do_not_count_towards_it():
-    assert verify([ONE, TWO, ONE], raw=line_of(ONE) + line_of(TWO)[:-1].ljust(MAX_SMALL) + b"\n" + line_of(ONE))
+def test_the_lines_after_the_longest_do_not_count_towards_it(small_limit):
+    assert verify([ONE, TWO, ONE], raw=line_of(ONE) + line_of(TWO)[:-1].ljust(small_limit) + b"\n" + line_of(ONE))
 
 
-def test_an_envelope_past_its_limit_is_unchecked():
+def test_an_envelope_past_its_limit_is_unchecked(small_limit):
     batch, signed, events = forge_files([ONE])
-    assert verify_bytes(batch, signed.ljust(MAX_SMALL), events, KEYS)
-    assert verify_bytes(batch, signed.ljust(MAX_SMALL + 1), events, KEYS).verification == "UNCHECKABLE"
+    assert verify_bytes(batch, signed.ljust(small_limit), events, KEYS)
+    assert verify_bytes(batch, signed.ljust(small_limit + 1), events, KEYS).verification == "UNCHECKABLE"
 
 
 @pytest.mark.parametrize("chunk", [1, 7, len(line_of(ONE)), len(line_of(ONE)) + 1])
@@ -211,6 +235,7 @@ def test_chunk_boundaries_change_nothing(chunk, monkeypatch):
     assert whole.sha256 == sha256(batch).hexdigest()
     monkeypatch.setattr(csoai_min, "_CHUNK", chunk)
     assert verify_bytes(batch, signed, raw, KEYS) == whole
+    assert whole.reason == "batch.json and events.jsonl are as signed"
     assert "line 2" in whole.events[1].reason
     assert "line ends" in verify_bytes(batch, signed, raw.replace(b"\n", b"\r\n"), KEYS).reason
 
@@ -235,8 +260,9 @@ def test_resaved_bytes_are_invalid_and_the_cause_is_named_only_when_proven(signe
     assert (result.verification, "line ends" in result.reason) == ("INVALID", resaved)
 
 
-def test_a_fault_early_in_a_long_file_is_not_taken_for_changed_bytes():
-    events = [event(event_id="sha256:0"), *bulk_events(600)]
+def test_a_fault_early_in_a_long_file_is_not_taken_for_changed_bytes(monkeypatch):
+    monkeypatch.setattr(csoai_min, "_CHUNK", 10)
+    events = [event(event_id="sha256:0"), ONE, TWO]
     assert verify(events).reason == "events.jsonl line 1: its event_id is not the digest of its content"
 
 

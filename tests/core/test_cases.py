@@ -61,3 +61,14 @@ def test_real_events_keep_their_ids_and_words(public, tmp_path):
     events = [*map(json.loads, lines), json.loads((public / "csoai/route-event.json").read_bytes()), event()]
     result = csoai_min.verify_dir(forge_batch(tmp_path, events), KEYS)
     assert [(e.event_id, e.state) for e in result.events] == [(e["event_id"], e["state"]) for e in events]
+
+
+def test_the_flat_envelope_with_the_production_signature(public, tmp_path):
+    """The file that it signs is not public, so reaching check 4 shows that the signature verified."""
+    keys = csoai_min.load_keys(public / "csoai/did.json")
+    envelope = json.loads((public / "csoai/flat-envelope/supersession.signed.json").read_bytes())
+    (tmp_path / "supersession.json").write_text("{}")
+    for change, reason in (({}, "supersession.json differs"), ({"record_id": "x"}, "does not verify")):
+        changed = envelope | {"payload": envelope["payload"] | change}
+        (tmp_path / "supersession.signed.json").write_text(json.dumps(changed))
+        assert reason in csoai_min.verify_file(tmp_path / "supersession.json", keys).reason

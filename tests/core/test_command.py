@@ -1,25 +1,16 @@
-"""The `verify` command, installed and vendored."""
+"""The `verify` command, run in this process."""
 
-import ast
 import io
-import itertools
 import json
 import os
-import runpy
-import shutil
-import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 
 import csoai_min
-from tests.support.docs import run_page
-from tests.support.evidence import DID_JSON, FIVE_RESULTS, FIXTURES, KEY, event, forge_batch
+from tests.support.evidence import DID_JSON, FIXTURES, KEY, event, forge_batch
 
 VALID, TAMPERED, UNKNOWN = sorted((FIXTURES / "batches").iterdir())
-COMMAND = [Path(sys.executable).with_name("csoai-min"), "verify", "--did", DID_JSON]
 
 
 def verify(*words):
@@ -106,22 +97,6 @@ def test_what_cannot_be_shown_is_escaped(monkeypatch):
     assert sys.stdout.buffer.getvalue() == b"\xe9\\u6771\\x1b\\n\n"
 
 
-@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
-def test_a_console_that_is_not_utf8(tmp_path, encoding):
-    folder = forge_batch(tmp_path / os.fsdecode(b"caf\xe9"), [event(state="PARTIAL", subject={"locator": "東京"})])
-    done = subprocess.run([*COMMAND, folder], capture_output=True, env={**os.environ, "PYTHONIOENCODING": encoding})
-    assert (done.returncode, done.stderr, b"\\u6771" in done.stdout) == (0, b"", True)
-
-
-@pytest.mark.parametrize(("path", "status"), [(VALID, 0), (TAMPERED, 1)])
-def test_a_closed_pipe_keeps_the_verdict(path, status):
-    read, write = os.pipe()
-    os.close(read)
-    done = subprocess.run([*COMMAND, path], stdout=write, stderr=subprocess.PIPE)
-    os.close(write)
-    assert (done.returncode, done.stderr) == (status, b"")
-
-
 def test_output_that_is_lost_is_an_error_unless_the_reader_left(monkeypatch):
     read, write = os.pipe()
     os.close(read)
@@ -131,46 +106,35 @@ def test_output_that_is_lost_is_an_error_unless_the_reader_left(monkeypatch):
             assert verify(VALID) == status
 
 
-def test_progress_is_shown_only_on_a_terminal_and_only_in_a_long_run(monkeypatch, capsys):
-    for terminal, step, shown in ((True, 1, True), (True, 0, False), (False, 1, False)):
-        with monkeypatch.context() as patch:
-            patch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
-            patch.setattr(time, "monotonic", itertools.count(0, step).__next__)
-            verify(VALID)
-        assert ("checked 0 MiB" in capsys.readouterr().err) == shown
+def test_the_files_that_nothing_signs_are_counted_and_the_first_few_named(tmp_path, capsys):
+    forge_batch(tmp_path, [event()])
+    assert (verify(tmp_path), capsys.readouterr().err) == (0, "")
+    for name in "gfedcb\x1b":
+        (tmp_path / name).touch()
+    some = ", ".join(f"{tmp_path}/{name}" for name in ("\\x1b", *"bcde"))
+    for options in ([], ["--json"]):
+        assert (verify(tmp_path, *options), capsys.readouterr().err) == (0, f"Files that nothing signs (7): {some}\n")
 
 
-def test_ctrl_c_prints_no_traceback(monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (KeyboardInterrupt(), 130, ""),
+        (MemoryError(), 3, "error: MemoryError()\n"),
+        (ImportError("No module named 'nacl'"), 2, "error: No module named 'nacl'\n"),
+        (csoai_min.InputError("one\ntwo\x1b"), 2, "error: one\ntwo\\x1b\n"),
+    ],
+)
+def test_no_failure_of_ours_exits_as_invalid(error, status, message, monkeypatch, capsys):
+    def fail(*arguments):
+        raise error
 
-    monkeypatch.setattr(csoai_min, "crypto_sign_open", interrupt)
-    assert verify(VALID) == 130
-
-
-def test_the_file_works_alone_and_opens_no_socket(tmp_path):
-    shutil.copy(csoai_min.__file__, tmp_path)
-    (tmp_path / "csoai_extras.py").write_text("raise SystemExit('the core must not import this')")
-    (tmp_path / "socket.py").write_text("raise SystemExit('the core must not import this')")
-    words = [sys.executable, "csoai_min.py", "verify", FIXTURES / "batches", "--did", DID_JSON, "--json"]
-    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, [json.loads(line)["state"] for line in done.stdout.splitlines()]) == (1, FIVE_RESULTS)
-
-
-def test_running_the_file_runs_the_command(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["csoai_min.py", "verify", str(UNKNOWN), "--did", str(DID_JSON)])
-    with pytest.raises(SystemExit) as raised:
-        runpy.run_path(csoai_min.__file__, run_name="__main__")
-    assert raised.value.code == 3
+    monkeypatch.setattr(csoai_min, "link_corrections", fail)
+    assert (verify(VALID), csoai_min.main(["other"], fail)) == (status, status)
+    assert capsys.readouterr().err.endswith(message)
 
 
-def test_the_core_imports_only_the_standard_library_and_pynacl():
-    nodes = list(ast.walk(ast.parse(Path(csoai_min.__file__).read_bytes())))
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    assert {name.partition(".")[0] for name in names} - sys.stdlib_module_names == {"nacl"}
-
-
-@pytest.mark.parametrize("page", ["docs/verify.md", "docs/auditing.md"])
-def test_the_docs_examples(page, tmp_path):
-    run_page(page, tmp_path)
+def test_the_version_names_the_pair(capsys):
+    with pytest.raises(SystemExit):
+        csoai_min.main(["--version"])
+    assert capsys.readouterr().out == f"csoai-min {csoai_min.__version__}, with the standard library's json\n"

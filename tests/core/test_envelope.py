@@ -1,16 +1,17 @@
 """Checks 1 to 4."""
 
 import json
+import time
 from hashlib import sha256
 
+import nacl.signing
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import csoai_min
-from csoai_min import verify_bytes
+from csoai_min import load_keys, verify_bytes
 from tests.core.strategies import json_values
-from tests.support.evidence import KEY, KEYS, event, forge_files
+from tests.support.evidence import DID_JSON, KEY, KEYS, event, forge_files
 
 BATCH, SIGNED, EVENTS = forge_files([event(), event(state="DIVERGENT", value=0.5)])
 ARTIFACT = f'"artifact":{{"sha256":"{sha256(BATCH).hexdigest()}"}}'
@@ -21,7 +22,7 @@ def verify(signed):
 
 
 def signed_as(message):
-    """An envelope whose signer spelt the payload as this text."""
+    """An envelope whose signer wrote the payload as this text."""
     signature = {"did": KEY.key_id, "alg": "Ed25519", "sig_ed25519": KEY.sign(message.encode()).hex()}
     digest = sha256(message.encode()).hexdigest()
     return {"payload": json.loads(message), "signature": {**signature, "payload_sha256": digest}}
@@ -40,12 +41,12 @@ def signed_as(message):
         "9007199254740993",
     ],
 )
-def test_each_signers_spelling_is_accepted(extra):
+def test_each_signers_form_is_accepted(extra):
     assert verify(signed_as(f'{{{ARTIFACT},"x":{extra}}}'))
 
 
 @pytest.mark.parametrize("extra", ['{"b":1,"a":1}', "[1, 2]", '{"9":1.0,"10":1}', '"\\u0061"'])
-def test_no_other_spelling_is_accepted(extra):
+def test_no_other_form_is_accepted(extra):
     assert verify(signed_as(f'{{{ARTIFACT},"x":{extra}}}')).verification == "INVALID"
 
 
@@ -132,7 +133,7 @@ def one_byte_edits(data, positions):
         yield data[:at] + b"0" + data[at:]
 
 
-def test_an_edit_at_any_position_of_signed_content_is_invalid():
+def test_exhaustively_that_an_edit_of_signed_content_is_invalid():
     compact = json.dumps(json.loads(SIGNED), separators=(",", ":")).encode()
     payload = range(compact.index(b'"payload"'), compact.index(b'"signature"'))
     edits = [(batch, SIGNED, EVENTS) for batch in one_byte_edits(BATCH, range(len(BATCH)))]
@@ -156,6 +157,54 @@ def test_no_envelope_raises(data):
 
 
 def test_our_own_error_is_uncheckable(monkeypatch):
-    monkeypatch.setattr(csoai_min, "crypto_sign_open", lambda *_: 1 / 0)
+    monkeypatch.setattr(nacl.signing.VerifyKey, "verify", lambda *_: 1 / 0)
     result = verify(SIGNED)
     assert (result.verification, "ZeroDivisionError" in result.reason) == ("UNCHECKABLE", True)
+
+
+def flat(envelope):
+    """The same payload and signature in the issuer's other layout."""
+    proof = envelope["signature"]
+    members = {"payload": envelope["payload"], "key": proof["did"], "sig_ed25519": proof["sig_ed25519"]}
+    return {"schema": "csoai.signed-artifact/0.1", **members}
+
+
+@pytest.mark.parametrize("extra", ['{"10":1,"9":1e-7}', '{"9":1,"10":1e-7}', '{"10":1.0,"9":1e-07}'])
+def test_a_flat_envelope_verifies_in_each_signers_form(extra):
+    result = verify(flat(signed_as(f'{{{ARTIFACT},"x":{extra}}}')))
+    assert (result.verification, result.signer) == ("VALID", KEY.key_id)
+
+
+@pytest.mark.parametrize(
+    ("change", "verification"),
+    [
+        ({"alg": "Ed25519", "signature": {"did": "did:web:ignored.invalid#key"}}, "VALID"),
+        ({"payload": {**json.loads(SIGNED)["payload"], "x": 1}}, "INVALID"),
+        ({"sig_ed25519": "00" * 64}, "INVALID"),
+        ({"sig_ed25519": None}, "INVALID"),
+        ({"key": None}, "INVALID"),
+        ({"payload": {}}, "INVALID"),
+        ({"alg": "ES256"}, "INVALID"),
+        ({"payload_sha256": "00"}, "INVALID"),
+        ({"key": KEY.key_id + "x"}, "UNVERIFIABLE_KEY"),
+        ({"schema": "csoai.signed-run/0.1"}, "INVALID"),
+        ({"schema": "csoai.signed-artifact/0.2"}, "UNCHECKABLE"),
+    ],
+)
+def test_a_flat_envelope_gets_the_same_checks(change, verification):
+    assert verify(flat(json.loads(SIGNED)) | change).verification == verification
+
+
+@pytest.mark.parametrize("name", ["alg", "payload_sha256"])
+def test_only_a_flat_envelope_may_leave_out_a_member(name):
+    envelope = json.loads(SIGNED)
+    del envelope["signature"][name]
+    assert verify(envelope).verification == "INVALID"
+
+
+def test_a_key_that_expires_during_the_check_accuses_nobody(monkeypatch):
+    document = json.loads(DID_JSON.read_bytes())
+    document["verificationMethod"][0]["expires"] = "2100-01-01"
+    keys, clock = load_keys(document), iter([0])
+    monkeypatch.setattr(time, "time", lambda: next(clock, 5e9))
+    assert verify_bytes(BATCH, SIGNED, EVENTS, keys).verification == "UNVERIFIABLE_KEY"

@@ -35,7 +35,7 @@ def test_rfc8785_numbers(public):
     for vector in vectors:
         [number] = struct.unpack(">d", bytes.fromhex(vector["ieee754"]))
         if vector["json"] is None:
-            with pytest.raises(ValueError, match="no number"):
+            with pytest.raises(ValueError, match="Out of range"):
                 canonical_json(number)
         else:
             assert canonical_json(number).decode() == vector["json"]
@@ -45,7 +45,7 @@ def test_integers_keep_their_digits():
     assert canonical_json([2**53 + 1, -(10**30)]) == b"[9007199254740993,-1" + b"0" * 30 + b"]"
 
 
-def test_subclasses_are_spelt_as_their_values():
+def test_subclasses_are_written_as_their_values():
     class Ratio(float):
         def __repr__(self):
             return "Ratio"
@@ -80,6 +80,8 @@ def test_json_that_reads_two_ways_or_none_is_invalid(text):
 @pytest.mark.parametrize(("opener", "closer"), [("[", "]"), ('{"a":', "}")])
 def test_the_nesting_limit_is_exact(opener, closer):
     assert parse_json(opener * MAX_DEPTH + '"[{"' + closer * MAX_DEPTH)
+    with pytest.raises(Refusal):
+        parse_json((opener * (MAX_DEPTH + 1) + "1" + closer * (MAX_DEPTH + 1)).encode())
     for depth in (MAX_DEPTH + 1, 100_000):
         with pytest.raises(Refusal, match=f"limit of {MAX_DEPTH}") as raised:
             parse_json(opener * depth + "1" + closer * depth)
@@ -94,3 +96,18 @@ def test_an_integer_too_long_for_python_is_unchecked_and_not_accused():
     with pytest.raises(Refusal, match="limit") as raised:
         parse_json("9" * 5000)
     assert raised.value.verification == "UNCHECKABLE"
+
+
+@pytest.mark.parametrize(("opener", "closer"), [("[", "]"), ('{"a":', "}")])
+def test_unclosed_brackets_get_one_answer_on_every_python(opener, closer):
+    closed = (opener + "1" + closer + ",") * 300
+    for depth, verification in ((MAX_DEPTH, "INVALID"), (MAX_DEPTH + 1, "UNCHECKABLE"), (9999, "UNCHECKABLE")):
+        with pytest.raises(Refusal) as raised:
+            parse_json("[" + closed + opener * (depth - 1))
+        assert raised.value.verification == verification
+
+
+def test_the_place_of_a_fault_is_named():
+    for text, place in (("[1,,]", "at column 4"), ("[\n1,,]", "at line 2, column 3")):
+        with pytest.raises(Refusal, match=f"^the text is not well-formed JSON {place}: Expecting value"):
+            parse_json(text)

@@ -2,6 +2,7 @@ import base64
 import json
 import pickle
 import time
+from types import MappingProxyType
 
 import nacl.signing
 import pytest
@@ -10,7 +11,7 @@ import csoai_min
 from csoai_extras.signing.keys import SigningKey
 from csoai_min import InputError, Refusal, load_keys, verify_bytes
 from tests.support import numbered
-from tests.support.evidence import DID_JSON, KEY, KEYS, event, forge_batch, forge_files
+from tests.support.evidence import DID_JSON, KEY, KEY_FILE, KEYS, event, forge_batch, forge_files
 
 FILES = forge_files([event()])
 METHOD = json.loads(DID_JSON.read_bytes())["verificationMethod"][0]
@@ -56,6 +57,8 @@ def verdict(*paths):
         {"status": "ACTIVE"},
         {"publicKeyJwk": {**JWK, "use": "sig", "x": JWK["x"] + "="}},
         {"id": "#test-key"},
+        *({"validFrom": start} for start in (PAST, "1970-01-01T00:00:00Z", None)),
+        *({"controller": controller} for controller in (KEY.did, [KEY.did], None)),
     ],
 )
 def test_a_living_key_verifies(pin, marks):
@@ -72,12 +75,16 @@ def test_a_living_key_verifies(pin, marks):
         ),
         *({"status": status} for status in ("revoked", "retired", "", False)),
         {"status": "active", "validUntil": PAST},
+        *({"validFrom": start} for start in (FUTURE, "soon", "", 0, False)),
+        *({"controller": other} for other in ("did:web:x.invalid", KEY.did + ":x", "", [KEY.did, "did:web:x.invalid"])),
         {"revoked": FUTURE, "expires": PAST},
         {"publicKeyJwk": {**JWK, "use": "enc"}},
     ],
 )
 def test_an_ended_key_vouches_for_nothing(pin, marks):
-    assert verdict(pin({**METHOD, **marks})) == "UNVERIFIABLE_KEY"
+    path = pin({**METHOD, **marks})
+    assert verdict(path) == verdict(path, DID_JSON) == verdict(DID_JSON, path) == "UNVERIFIABLE_KEY"
+    assert load_keys(path).pinned()[KEY.key_id] == PUBLIC
 
 
 @pytest.mark.parametrize("mark", ["2100-01-01T00:00:00Z", "2100-01-01T02:00:00+02:00", "2100-01-01T00:00:00"])
@@ -100,7 +107,7 @@ def test_a_key_for_another_purpose_signs_only_if_it_also_asserts(pin, purpose):
     assert "purpose" in verify_bytes(*FILES, load_keys(pin(SPARE, **{purpose: [METHOD]}))).reason
 
 
-def test_each_spelling_of_a_key_is_read(pin):
+def test_each_form_of_a_key_is_read(pin):
     assert verdict(pin({"id": KEY.key_id, "publicKeyMultibase": "z" + base58(b"\xed\x01" + PUBLIC)})) == "VALID"
     old = {"id": KEY.key_id, "type": "Ed25519VerificationKey2018"}
     assert verdict(pin({**old, "publicKeyBase58": base58(PUBLIC)})) == "VALID"
@@ -173,9 +180,82 @@ def test_an_unusable_document_is_one_clear_error(tmp_path, content, cause):
         load_keys(DID_JSON, tmp_path / "did.json")
 
 
-def test_no_document_is_an_error():
-    with pytest.raises(InputError):
-        load_keys()
+@pytest.mark.parametrize("documents", [[], [[]], [None], [7], [{"id": {1}}], [[[DID_JSON]]]], ids=numbered)
+def test_no_document_is_an_error(documents):
+    with pytest.raises(InputError, match="DID document"):
+        load_keys(*documents)
+
+
+def test_documents_may_be_listed_or_held_in_memory(pin):
+    text = DID_JSON.read_text()
+    forms = [text, json.dumps(json.loads(text)), text.encode(), json.loads(text), MappingProxyType(json.loads(text))]
+    for document in (*forms, str(DID_JSON), [pin(SPARE), DID_JSON], (text, pin(SPARE))):
+        assert verdict(document) == "VALID"
+
+
+@pytest.mark.parametrize("asserting", [[], None, [SPARE["id"]], [SPARE], ["did:web:other.invalid#test-key"]])
+def test_where_there_is_an_assertion_method_only_its_keys_sign(pin, asserting):
+    result = verify_bytes(*FILES, load_keys(pin(assertionMethod=asserting)))
+    assert result.verification == "UNVERIFIABLE_KEY"
+    assert "not in assertionMethod" in result.reason
+    assert "add its id there" in result.reason
+    assert verdict(DID_JSON, pin(assertionMethod=asserting)) == "UNVERIFIABLE_KEY"
+
+
+def test_a_key_starts_to_sign_at_its_time(pin, monkeypatch):
+    keys = load_keys(pin({**METHOD, "validFrom": "2100-01-01T00:00:00.5Z"}))
+    for now, expected in ((4102444800.4, "UNVERIFIABLE_KEY"), (4102444800.5, "VALID")):
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        assert verify_bytes(*FILES, keys).verification == expected
+
+
+SECRET = "s3cr3t" * 8
+DOCUMENT = json.loads(DID_JSON.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {**json.loads(KEY_FILE.read_bytes()), "seed": SECRET},
+        json.dumps({"seed": SECRET}),
+        json.dumps({"seed": SECRET}).encode("utf-16"),
+        f"-----BEGIN OPENSSH PRIVATE KEY-----\n{SECRET}\n",
+        {**DOCUMENT, "verificationMethod": [{**METHOD, "publicKeyJwk": {**JWK, "d": SECRET}}]},
+        {**DOCUMENT, "service": [[{"kty": "oct", "k": SECRET}]]},
+        *({**DOCUMENT, "a": [{name: SECRET}]} for name in ("privateKeyJwk", "secretKeyMultibase", "private_key")),
+    ],
+    ids=numbered,
+)
+def test_private_key_material_is_refused_and_not_shown(document):
+    with pytest.raises(InputError, match="private key material") as raised:
+        load_keys(document)
+    assert SECRET not in str(raised.value)
+
+
+def test_a_member_that_only_looks_secret_is_no_obstacle():
+    assert verdict({**DOCUMENT, "d": "x", "privateKeyJwk": None, "privateKeyPolicy": "In an HSM."}) == "VALID"
+
+
+@pytest.mark.parametrize("keys", [str(DID_JSON), DID_JSON, DOCUMENT, None], ids=numbered)
+def test_anything_else_as_keys_is_the_callers_error(keys, tmp_path):
+    for call in (
+        lambda: verify_bytes(*FILES, keys),
+        lambda: csoai_min.verify_bundle("", keys),
+        lambda: csoai_min.verify_dir(tmp_path, keys),
+        lambda: csoai_min.verify_file(tmp_path / "absent", keys),
+        lambda: list(csoai_min.verify_each([tmp_path], keys)),
+    ):
+        with pytest.raises(TypeError, match="load_keys"):
+            call()
+
+
+def test_the_vendors_real_document_keeps_one_key_from_signing(public):
+    document = json.loads((public / "getvda/acp-did.json").read_bytes())
+    keys = load_keys(document)
+    [barred] = keys.pinned().keys() - set(document["assertionMethod"])
+    assert all(map(keys.find, document["assertionMethod"]))
+    with pytest.raises(Refusal, match="assertionMethod"):
+        keys.find(barred)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

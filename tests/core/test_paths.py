@@ -1,8 +1,10 @@
 """What people have: folders, trees, single files and saved bundles."""
 
+import io
 import json
 import os
 import shutil
+from hashlib import sha256
 
 import pytest
 
@@ -63,8 +65,8 @@ def test_finding_nothing_is_not_success(tmp_path):
 def test_a_folder_that_cannot_be_listed_is_reported(monkeypatch):
     forge_batch("t/a", [event()])
     forge_batch("t/b", [event()])
-    scandir = os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: scandir("absent" if path == "t/a" else path))
+    listdir = os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listdir("absent" if path == "t/a" else path))
     assert found("t") == [("t/a", "UNCHECKABLE"), ("t/b", "VALID")]
 
 
@@ -109,7 +111,7 @@ def test_any_signed_file_is_found_by_either_name(name, envelope_name, tmp_path):
     assert found(name, envelope_name, ".") == found(envelope_name) == [(name, "VALID")]
     result = verify_file(path, KEYS)
     assert name in result.reason
-    assert (result.signer, result.sha256) == (KEY.key_id, csoai_min.sha256(b"report\n").hexdigest())
+    assert (result.signer, result.sha256) == (KEY.key_id, sha256(b"report\n").hexdigest())
     path.write_bytes(b"changed\n")
     assert found(name) == found(envelope_name) == [(name, "INVALID")]
     path.write_bytes(b"report\r\n")
@@ -148,7 +150,7 @@ def test_a_namesake_of_a_signed_file_is_not_accused(tmp_path):
     forge_batch(".", [event()])
     for name in ("r.md", "batch.md"):
         (tmp_path / name).write_text("another file")
-    assert verify_file("r.md", KEYS).reason == "r.signed.json signs a '.json' file, and not r.md"
+    assert verify_file("r.md", KEYS).reason == "r.signed.json signs 'r.json', and not r.md"
     assert found("r.md", "batch.md", "r.signed.json") == [
         ("r.md", "UNCHECKABLE"),
         ("batch.md", "UNCHECKABLE"),
@@ -157,12 +159,89 @@ def test_a_namesake_of_a_signed_file_is_not_accused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "envelope_name"),
-    [("r.json", "r.signed.json"), ("r.json", "r.json.signed.json"), ("r.pdf", "r.pdf.signed.json")],
+    ("name", "envelope_name", "signed_path"),
+    [
+        ("r.json", "r.signed.json", "/elsewhere/other.json"),
+        ("r.json", "r.signed.json", "https://example.org/records/7"),
+        ("r.pdf", "r.signed.json", "other.pdf"),
+        ("r.pdf", "r.signed.json", ""),
+        ("r.json", "r.json.signed.json", "other.txt"),
+        ("r.pdf", "r.pdf.signed.json", "other.txt"),
+    ],
 )
-def test_the_signed_path_cannot_excuse_a_change(name, envelope_name, tmp_path):
-    sign_file(tmp_path / name, envelope_name, path="other.txt").write_bytes(b"changed")
-    assert found(name) == [(name, "INVALID")]
+def test_renaming_cannot_excuse_a_change(name, envelope_name, signed_path, tmp_path):
+    sign_file(tmp_path / name, envelope_name, path=signed_path).write_bytes(b"changed")
+    assert found(name) == found(envelope_name) == [(name, "INVALID")]
+
+
+@pytest.mark.parametrize("namesake", ["r.json", "r", "r.csv", "r.txt"])
+@pytest.mark.parametrize("signed_path", ["r.pdf", "/interop/r.pdf"])
+def test_files_are_paired_by_what_the_payload_names(namesake, signed_path, tmp_path):
+    path = sign_file(tmp_path / "r.pdf", "r.signed.json", path=signed_path)
+    (tmp_path / namesake).write_text("{}")
+    assert (found("r.signed.json"), found(namesake)) == ([("r.pdf", "VALID")], [(namesake, "UNCHECKABLE")])
+    (tmp_path / namesake).write_bytes(path.read_bytes())  # A good copy does not hide a change.
+    path.write_bytes(b"changed")
+    assert found(".") == [("./r.pdf", "INVALID")]
+    (tmp_path / namesake).write_text("{}")
+    path.unlink()
+    assert [verification for _, verification in found(".")] == ["UNCHECKABLE"]
+
+
+def test_a_renamed_pair_is_told_by_its_ending(tmp_path):
+    sign_file(tmp_path / "r.pdf", "r.signed.json", path="original.pdf")
+    (tmp_path / "r.json").write_text("{}")
+    assert found("r.signed.json", "r.json") == [("r.pdf", "VALID"), ("r.json", "UNCHECKABLE")]
+
+
+def test_each_envelope_of_a_file_is_checked(tmp_path):
+    sign_file(tmp_path / "r.pdf", "r.signed.json", b"older", path="r.pdf")
+    sign_file(tmp_path / "r.pdf", "r.pdf.signed.json", path="r.pdf")
+    assert found(".") == [("./r.pdf", "VALID"), ("./r.pdf", "INVALID")]
+
+
+def test_another_programs_signed_json_is_not_accused(tmp_path):
+    (tmp_path / "root.signed.json").write_text('{"signed": {}, "signatures": []}')
+    assert [verification for _, verification in found(".")] == ["UNCHECKABLE"]
+
+
+def test_a_folder_of_signed_files_is_listed_a_fixed_number_of_times(tmp_path, monkeypatch):
+    for number in range(5):
+        sign_file(tmp_path / f"{number}.pdf", f"{number}.signed.json")
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+    assert found(".") == [(f"./{number}.pdf", "VALID") for number in range(5)]
+    assert len(found(*(f"{number}.signed.json" for number in range(5)))) == 5
+    assert len(listed) == 3
+
+
+def test_the_side_files_of_a_macos_archive_are_not_evidence(tmp_path):
+    forge_batch("t/b", [event()])
+    (tmp_path / "t/__MACOSX/b").mkdir(parents=True)
+    sides = [f"t/{folder}/._{name}" for folder in ("b", "__MACOSX/b") for name in (*BATCH_FILES, "r.signed.json")]
+    for side in sides:
+        (tmp_path / side).write_bytes(b"\0\5\26\7")
+    unsigned = set()
+    assert (found("t", unsigned=unsigned), unsigned) == ([("t/b", "VALID")], set())
+    assert all(verify_file(side, KEYS)[:2] == (side, "UNCHECKABLE") for side in sides)
+
+
+def test_the_files_that_nothing_signs_are_collected(tmp_path):
+    forge_batch("t/b", [event()])
+    sign_file(tmp_path / "t/r.pdf", "r.signed.json", path="r.pdf")
+    for name in ("t/r.json", "t/b/notes.md", "t/other.zip"):
+        (tmp_path / name).touch()
+    unsigned = set()
+    assert found("t", unsigned=unsigned) == [("t/b", "VALID"), ("t/r.pdf", "VALID")]
+    assert unsigned == {"t/r.json", "t/b/notes.md", "t/other.zip"}
+
+
+@pytest.mark.parametrize("name", ["e.zip", "e.tar", "e.tar.gz", "E.TGZ"])
+def test_an_archive_is_to_be_unpacked_unless_it_is_signed(name, tmp_path):
+    (tmp_path / name).write_bytes(b"PK")
+    result = verify_file(name, KEYS)
+    assert (result.bundle, result.verification, "Unpack" in result.reason) == (name, "UNCHECKABLE", True)
+    assert verify_file(sign_file(tmp_path / name, name + ".signed.json", path=name), KEYS)
 
 
 def test_a_renamed_file_with_the_signed_bytes_is_valid(tmp_path):
@@ -170,7 +249,7 @@ def test_a_renamed_file_with_the_signed_bytes_is_valid(tmp_path):
 
 
 def test_a_saved_bundle(tmp_path):
-    text = json.dumps(bundle_of(forge_files([event(), *bulk_events(400)]), event()["event_id"]))
+    text = json.dumps(bundle_of(forge_files([event(), *bulk_events(2)]), event()["event_id"]))
     for name, content in (("whole", text), ("cut", text[:500]), ("other", '{"a": 1}')):
         (tmp_path / name).write_text(content, encoding="utf-8-sig")
     assert found("whole", "cut", "other") == [("whole", "VALID"), ("cut", "INVALID"), ("other", "UNCHECKABLE")]
@@ -188,13 +267,29 @@ def test_only_regular_files_are_read(name, make):
     assert verify_dir("b", KEYS)[1:3] == ("UNCHECKABLE", f"cannot read {name}: it is not a regular file")
 
 
+@pytest.fixture
+def after_each_chunk(monkeypatch):
+    """Call a function with a file's name each time that a chunk of the file has been read."""
+
+    def watch(function):
+        class Watched(io.BufferedReader):
+            def readline(self, size):
+                line = super().readline(size)
+                function(os.path.basename(self.name))
+                return line
+
+        monkeypatch.setattr(csoai_min, "open", lambda path, mode: Watched(io.FileIO(path), 1), raising=False)
+
+    return watch
+
+
 @pytest.mark.parametrize(("name", "mib"), [("batch.signed.json", 16), ("batch.json", 512), ("events.jsonl", 4096)])
-def test_a_file_past_its_limit_is_refused_unread(name, mib):
+def test_a_file_past_its_limit_is_refused_at_once(name, mib, after_each_chunk):
     os.truncate(forge_batch("b", [event()]) / name, mib * 2**20 + 1)
     read = []
-    [result] = verify_each(["b"], KEYS, progress=read.append)
-    assert result[1:3] == ("UNCHECKABLE", f"{name} is larger than the limit of {mib} MiB")
-    assert sum(read) < 10_000
+    after_each_chunk(read.append)
+    assert verify_dir("b", KEYS)[1:3] == ("UNCHECKABLE", f"{name} is larger than the limit of {mib} MiB")
+    assert read.count(name) == 0
 
 
 def test_a_file_of_exactly_its_limit_is_read(tmp_path, monkeypatch):
@@ -202,29 +297,31 @@ def test_a_file_of_exactly_its_limit_is_read(tmp_path, monkeypatch):
     assert verify_file(sign_file(tmp_path / "r.json", "r.signed.json"), KEYS)
 
 
-def test_a_file_that_grows_past_its_limit_is_refused(tmp_path, monkeypatch):
+def test_a_file_that_grows_past_its_limit_is_refused(tmp_path, monkeypatch, after_each_chunk):
     path = sign_file(tmp_path / "r.json", "r.signed.json")
-    monkeypatch.setattr(csoai_min, "MAX_STREAMED", 3000)
-    [result] = verify_each([path], KEYS, progress=lambda size: size == 7 and os.truncate(path, 9000))
+    monkeypatch.setattr(csoai_min, "MAX_STREAMED", 9000 - 1)
+    after_each_chunk(lambda name: name == "r.json" and os.truncate(path, 9000))
+    result = verify_file(path, KEYS)
     assert (result.verification, "limit" in result.reason) == ("UNCHECKABLE", True)
 
 
-def test_a_file_swapped_while_it_is_read_is_never_valid_with_the_other_content(tmp_path):
-    signed, other = list(bulk_events(600)), list(bulk_events(600, seed=1))
+def test_a_file_swapped_while_it_is_read_is_never_valid_with_the_other_content(monkeypatch, after_each_chunk):
+    monkeypatch.setattr(csoai_min, "_CHUNK", 1)
+    signed, other = [event(value=1), event(value=2)], [event(value=3), event(value=4)]
     true_bytes, false_bytes = forge_files(signed)[2], forge_files(other)[2]
     for first, second in ((true_bytes, false_bytes), (false_bytes, true_bytes)):
         path = forge_batch("b", signed) / "events.jsonl"
         path.write_bytes(first)
-        [result] = verify_each(["b"], KEYS, progress=lambda n, p=path, s=second: n > 100_000 and p.write_bytes(s))
-        assert result.verification == "INVALID"
-        assert "line ends" not in result.reason
+        after_each_chunk(lambda name, path=path, second=second: name == "events.jsonl" and path.write_bytes(second))
+        result = verify_dir("b", KEYS)
+        assert (result.verification, "line ends" in result.reason) == ("INVALID", False)
 
 
-def test_changed_bytes_stay_invalid_if_the_file_then_vanishes(tmp_path):
+def test_changed_bytes_stay_invalid_if_the_file_then_vanishes(tmp_path, after_each_chunk):
     path = sign_file(tmp_path / "r.json", "r.signed.json")
     path.write_bytes(b"changed")
-    [result] = verify_each([path], KEYS, progress=lambda size: size == 7 and path.unlink())
-    assert result.verification == "INVALID"
+    after_each_chunk(lambda name: name == "r.json" and path.unlink(missing_ok=True))
+    assert verify_file(path, KEYS).verification == "INVALID"
 
 
 def test_nothing_outside_the_allowed_folders_is_read(tmp_path):

@@ -1,5 +1,6 @@
 """Check 9, rows, OpenTelemetry attributes, corrections and bundles."""
 
+import itertools
 import json
 
 import pytest
@@ -9,13 +10,15 @@ from hypothesis import strategies as st
 import csoai_min
 from csoai_extras.signing.keys import SigningKey
 from csoai_min import STATES, link_corrections, load_keys, verify_bundle, verify_bytes
+from tests.core.pairs import verify_every_way
 from tests.core.strategies import json_values
 from tests.support import numbered
-from tests.support.evidence import ABSENT, DID_JSON, KEY, KEYS, bundle_of, event, forge_batch, forge_files, line_of
+from tests.support.evidence import ABSENT, DID_JSON, KEY, KEYS, bundle_of, event, forge_batch, forge_files
 
 OLD = event()
 NEW = event(state="DIVERGENT", supersedes={"event_id": OLD["event_id"], "sha256": OLD["event_id"][7:]})
 BUNDLE = bundle_of(forge_files([OLD, NEW]), NEW["event_id"])
+NO_KEY = load_keys(SigningKey("did:web:other.invalid#key", bytes(32)).did_document())
 
 
 def verify(*events, keys=KEYS, **options):
@@ -23,11 +26,8 @@ def verify(*events, keys=KEYS, **options):
 
 
 def row(**changes):
-    """The row of one event, which must be the same by the short cut and by the full check (a leading space)."""
-    item = event(**changes)
-    [quick], [full] = verify(item).rows(), verify(item, raw=b" " + line_of(item)).rows()
-    assert quick == full
-    return quick
+    [found] = verify_every_way(forge_files([event(**changes)]), KEYS).rows()
+    return found
 
 
 def test_a_row_has_the_documented_fields():
@@ -69,7 +69,7 @@ def test_only_consistent_needs_a_control(state):
     assert (found["state"], "line 1" in found["reason"]) == (state, False)
 
 
-@pytest.mark.parametrize("value", [0, 0.0, -1.5, 1e-7, 1e16, 2**63 + 1, 1.7976931348623157e308])
+@pytest.mark.parametrize("value", [0, 0.0, -1.5, 2e-6, 1e-7, 1e16, 2**63 + 1, 1.7976931348623157e308])
 def test_a_measured_number_is_shown(value):
     assert row(value=value)["value"] == value
     assert verify(event(value=value)).otel()[0]["gen_ai.evaluation.score.value"] == float(value)
@@ -83,6 +83,55 @@ def test_a_measured_number_is_shown(value):
 def test_any_other_value_is_withheld_and_the_word_stands(state, value):
     found = row(state=state, value=value)
     assert (found["state"], "value" in found, "line 1" in found["reason"]) == (state, False, True)
+
+
+def test_a_whole_number_is_reported_alike_however_it_is_written():
+    shown = [repr(row(value=value)["value"]) for value in (3.0, 3, -0.0, 2.0**53 - 1, 2.0**53, -(2.0**53), 2e-6)]
+    assert shown == ["3", "3", "0", "9007199254740991", "9007199254740992.0", "-9007199254740992.0", "2e-06"]
+
+
+def test_the_signed_dates_are_reported_as_they_are():
+    result = verify(OLD, event(claim={"read_at": 7}), as_of="whenever")
+    assert (result.as_of, [e.read_at for e in result.events]) == ("whenever", ["2027-01-01T00:00:00Z", None])
+    assert verify(as_of=7).as_of is None
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("1970-01-02", 86400),
+        ("1970-01-01T01:00:01.5+01:00", 1.5),
+        ("1970-01-01t00:00:00.250000999z", 0.25),
+        *((text, None) for text in ("", "soon", "1970-13-01", "1.5", None, 7, ["."], [], b"1970-01-01")),
+    ],
+)
+def test_times(text, seconds):
+    assert csoai_min.parse_time(text) == seconds
+
+
+def test_of_several_corrections_the_latest_signed_one_wins_in_any_order():
+    def correction(value, as_of):
+        return verify(event(value=value, supersedes={"event_id": OLD["event_id"]}), as_of=as_of)
+
+    def winners(*corrections):
+        orders = itertools.permutations([verify(OLD), *corrections])
+        return {e.superseded_by for order in orders for r in link_corrections(order) for e in r.events} - {None}
+
+    for value in range(4):  # Whichever digest sorts last.
+        later = correction(value, "2027-01-01T00:00:00.2Z")
+        for as_of in ("2027-01-01T01:00:00.1+01:00", "1960-01-01", "unreadable", ABSENT):
+            assert winners(later, correction(9, as_of)) == {later.events[0].event_id}
+    assert len(winners(correction(1, "2027-01-01"), correction(2, "2027-01-01"))) == 1
+
+
+def test_running_out_of_memory_is_our_own_failure(monkeypatch):
+    def refuse(*arguments, **options):
+        raise MemoryError
+
+    files = forge_files([OLD])
+    monkeypatch.setattr(json, "loads", refuse)
+    for result in (csoai_min.verify_bytes(*files, KEYS), verify_bundle("{}", KEYS)):
+        assert result[:3] == ("<bundle>", "UNCHECKABLE", "the verifier failed with MemoryError()")
 
 
 def test_otel_attributes():
@@ -103,9 +152,9 @@ def test_otel_attributes():
 
 def test_only_a_valid_result_is_truthy_or_holds_anything():
     assert verify()
-    for result in (verify(OLD, event_ids=[]), verify(OLD, schema="other"), verify(OLD, keys=csoai_min.Keys({}))):
+    for result in (verify(OLD, event_ids=[]), verify(OLD, schema="other"), verify(OLD, keys=NO_KEY)):
         assert not result
-        assert result[3:] == (None, (), (), None, None)
+        assert result[3:] == (None, (), (), None, None, None)
         assert [found["state"] for found in result.rows()] == [result.verification]
         assert result.verification in repr(result)
 
@@ -168,6 +217,8 @@ def test_a_bundle_gives_the_event_that_it_cites(form):
         {**BUNDLE, "events": BUNDLE["events"][:-50]},
         {**BUNDLE, "batch": BUNDLE["batch"] + "\ud800"},
         json.dumps(BUNDLE)[:-1],
+        "\ufeff" + json.dumps(BUNDLE)[:-1],
+        *(json.dumps(BUNDLE)[:-1].encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
         json.dumps(BUNDLE, indent=2, sort_keys=True)[:99],
         *(json.dumps({name: "x", **BUNDLE})[:30] for name in BUNDLE),
         json.dumps(BUNDLE)[:-1] + ', "event_id": "sha256:0"}',
@@ -196,13 +247,13 @@ def test_what_is_not_a_bundle_is_not_accused(bundle):
 
 def test_a_bundle_past_a_limit_names_it(monkeypatch):
     assert "limit" in verify_bundle("[" * 9999, KEYS).reason
-    monkeypatch.setattr(csoai_min, "MAX_LOADED", 1000)
+    monkeypatch.setattr(csoai_min, "MAX_BUNDLE", 1000)
     result = verify_bundle(json.dumps(BUNDLE), KEYS)
     assert (result.verification, "limit" in result.reason) == ("UNCHECKABLE", True)
 
 
 def test_a_bundle_under_an_unknown_key_is_not_accused_of_its_event_id():
-    assert verify_bundle({**BUNDLE, "event_id": "x"}, csoai_min.Keys({})).verification == "UNVERIFIABLE_KEY"
+    assert verify_bundle({**BUNDLE, "event_id": "x"}, NO_KEY).verification == "UNVERIFIABLE_KEY"
 
 
 @given(

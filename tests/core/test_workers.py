@@ -1,142 +1,182 @@
 """Several processes give the answers of one, and start only when asked."""
 
+import concurrent.futures
+import multiprocessing
 import os
 import signal
+import sys
 import threading
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import csoai_min
-from csoai_min import process_map, verify_dir, verify_each
-from tests.support.evidence import KEYS, bulk_events, event, forge_batch
+from csoai_min import JsonPair, process_map, verify_dir, verify_each
+from tests.support.evidence import KEYS, event, forge_batch
+
+NUMBERS = list(range(20))
 
 
 @pytest.fixture(scope="module")
-def tree(tmp_path_factory):
-    root = tmp_path_factory.mktemp("tree")
-    for number in range(250):
-        forge_batch(root / f"a{number:03}", [event(value=number)], **({"event_ids": []} if number == 7 else {}))
-    (root / "a008/events.jsonl").unlink()
-    events = list(bulk_events(9000))
-    events[8000] = event(state="PASS", supersedes={"event_id": events[0]["event_id"]})
-    forge_batch(root / "big", events)
-    changed = forge_batch(root / "changed", events) / "events.jsonl"
-    changed.write_bytes(changed.read_bytes().replace(b"s4321.", b"s4322."))
-    forge_batch(root / "last", [event()])
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("workers")
+    events = [event(value=number) for number in NUMBERS]
+    events[17] = event(state="PASS", supersedes={"event_id": events[0]["event_id"]})
+    forge_batch(root / "few/big", events)
+    changed = forge_batch(root / "few/changed", events) / "events.jsonl"
+    changed.write_bytes(changed.read_bytes().replace(b'"value": 12', b'"value": 13'))
+    for number in range(130):
+        (root / f"many/{number:03}").mkdir(parents=True)
+        (root / f"many/{number:03}/batch.json").touch()
+    forge_batch(root / "many/007", events[:2])
+    forge_batch(root / "many/129", events[:1], event_ids=[])
     return root
 
 
 @pytest.fixture
 def forks(monkeypatch):
+    """The processes that start during a test, in which each line is a block of its own."""
     started, fork = [], os.fork
     monkeypatch.setattr(os, "fork", lambda: started.append(fork()) or started[-1])
+    monkeypatch.setattr(csoai_min, "_CHUNK", 1)
     yield started
-    for pid in started:
-        with pytest.raises(ChildProcessError):
-            os.waitpid(pid, os.WNOHANG)
+    assert (multiprocessing.active_children(), threading.active_count()) == ([], 1)
 
 
-def test_workers_give_the_same_results_in_the_same_order(tree, forks):
-    alone = list(verify_each([tree], KEYS))
-    assert verify_dir(tree / "big", KEYS) == alone[-3]
-    assert csoai_min.verify_bytes(*((tree / "big" / name).read_bytes() for name in csoai_min.BATCH_FILES), KEYS)
+def with_process_id(item):
+    return item, os.getpid()
+
+
+def die_in_a_worker(parent, fatal, item):
+    if item == fatal and os.getpid() != parent:
+        signal.raise_signal(signal.SIGKILL)
+    return item
+
+
+class DyingPair(JsonPair):
+    def __init__(self):
+        self.parent = os.getpid()
+
+    def parse(self, line):
+        die_in_a_worker(self.parent, True, b'"value": 9' in line)
+        return super().parse(line)
+
+
+def test_workers_share_the_blocks_of_a_batch(root, forks):
+    big, changed = alone = list(verify_each([root / "few"], KEYS))
+    assert (verify_dir(root / "few/big", KEYS), csoai_min.verify_file(root / "few/big/batch.json", KEYS)) == (big, big)
     assert forks == []
-    read = []
-    assert list(verify_each([tree], KEYS, workers=2, progress=read.append)) == alone
-    assert list(verify_each([tree / "a000", tree], KEYS, workers=3)) == alone
-    assert forks
-    assert sum(read) > 2 * (tree / "big/events.jsonl").stat().st_size
-    assert "line 8001" in alone[-3].events[8000].reason
-    assert alone[-3].events[0].superseded_by == alone[-3].events[8000].event_id
-    assert "line 4322" in alone[-2].reason
+    assert (list(verify_each([root / "few"], KEYS, workers=2)), len(forks)) == (alone, 4)
+    assert (verify_dir(root / "few/big", KEYS, workers=3), len(forks)) == (big, 7)
+    assert "line 18" in big.events[17].reason
+    assert big.events[0].superseded_by == big.events[17].event_id
+    assert "line 13" in changed.reason
 
 
-def test_verify_dir_uses_workers_when_asked(tree, forks):
-    assert verify_dir(tree / "big", KEYS, workers=2)
-    assert len(forks) == 2
+def test_workers_share_the_batches_of_a_large_tree(root, forks):
+    alone = list(verify_each([root / "many"], KEYS))
+    assert (len(alone), alone[7].events[1].data["value"], alone[129].verification, forks) == (130, 1, "INVALID", [])
+    assert (list(verify_each([root / "many"], KEYS, workers=2)), len(forks)) == (alone, 2)
 
 
-def test_a_process_is_sent_the_item(forks):
-    assert list(process_map(lambda item: (item, os.getpid()), "ab", 2)) == list(zip("ab", forks, strict=True))
+def test_the_workers_do_all_of_the_work(forks):
+    items, process_ids = zip(*process_map(with_process_id, NUMBERS, 2), strict=True)
+    assert (list(items), len(forks), set(process_ids) <= set(forks)) == (NUMBERS, 2, True)
 
 
-def test_a_small_input_starts_no_process(tree, forks):
-    assert all(verify_each([tree / "last"], KEYS, workers=2))
-    assert forks == []
+def test_a_small_input_starts_no_process(forks):
+    assert (list(process_map(abs, range(7), 2)), forks) == (list(range(7)), [])
 
 
-def test_a_progress_callback_can_cancel(tree, forks):
-    def stop(size):
-        if forks:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        list(verify_each([tree / "big"], KEYS, workers=2, progress=stop))
-
-
-def test_the_work_is_shared(forks):
-    assert set(process_map(lambda _: os.getpid(), range(9), 3)) == set(forks)
-    assert len(forks) == 3
+def test_items_are_taken_only_as_they_are_needed(forks):
+    items = iter(range(1000))
+    answers = process_map(abs, items, 2)
+    assert next(answers) == 0
+    answers.close()
+    assert next(items) == 9
 
 
-def test_the_work_of_a_dead_process_is_done_here(forks):
-    parent = os.getpid()
-    items = [bytes([number]) * 200_000 for number in range(9)]
-    answers = process_map(lambda item: os._exit(1) if item[0] == 2 and os.getpid() != parent else item, items, 2)
-    assert list(answers) == items
+@pytest.mark.parametrize("fatal", [0, 9, 19])
+def test_the_work_of_a_dead_process_is_done_here(forks, fatal):
+    assert list(process_map(partial(die_in_a_worker, os.getpid(), fatal), NUMBERS, 2)) == NUMBERS
 
 
-def test_an_answer_that_is_cut_off_is_worked_out_here(monkeypatch):
-    parent, dump = os.getpid(), csoai_min.pickle.dump
+def test_a_worker_that_dies_while_idle_loses_nothing(forks, monkeypatch):
+    submit = concurrent.futures.ProcessPoolExecutor.submit
 
-    def dump_or_die(value, file):
-        if os.getpid() != parent:
-            os.write(file.fileno(), csoai_min.pickle.dumps(value)[:-9])
-            os._exit(1)
-        dump(value, file)
+    def broken_from_the_tenth(pool, function, item):
+        if item >= 10:
+            raise concurrent.futures.BrokenExecutor
+        return submit(pool, function, item)
 
-    monkeypatch.setattr(csoai_min.pickle, "dump", dump_or_die)
-    assert list(process_map(bytes, [99, 98], 2)) == [bytes(99), bytes(98)]
-
-
-def test_a_host_program_may_ignore_its_children(request):
-    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    request.addfinalizer(lambda: signal.signal(signal.SIGCHLD, previous))
-    assert list(process_map(str, range(3), 2)) == list("012")
+    monkeypatch.setattr(concurrent.futures.ProcessPoolExecutor, "submit", broken_from_the_tenth)
+    assert list(process_map(abs, NUMBERS, 2)) == NUMBERS
 
 
-def test_an_error_in_a_process_reaches_the_caller(forks):
-    with pytest.raises(ZeroDivisionError):
-        list(process_map(lambda number: 1 / number, [1, 0, 2], 2))
+def test_a_worker_that_dies_changes_no_verdict(root, forks):
+    found = list(verify_each([root / "few"], KEYS, workers=2, pair=DyingPair()))
+    assert found == list(verify_each([root / "few"], KEYS))
 
 
-def test_a_refused_fork_loses_nothing(monkeypatch):
-    def refuse():
-        raise BlockingIOError
-
-    monkeypatch.setattr(os, "fork", refuse)
-    assert list(process_map(str, range(5), 2)) == list("01234")
-    monkeypatch.delattr(os, "fork")
-    assert list(process_map(str, range(5), 2)) == list("01234")
-
-
-def test_a_process_with_threads_is_not_forked(forks):
-    answers = []
-    thread = threading.Thread(target=lambda: answers.extend(process_map(str, range(3), 2)))
-    thread.start()
-    thread.join()
-    assert (answers, forks) == (list("012"), [])
+def test_a_line_past_the_limit_and_an_earlier_fault_give_one_answer(tmp_path, forks, monkeypatch):
+    monkeypatch.setattr(csoai_min, "MAX_SMALL", 2000)
+    events = [event(value=number) for number in NUMBERS]
+    events[5] = event(observed="x" * 2000)
+    assert verify_dir(forge_batch(tmp_path, events), KEYS, workers=2).verification == "UNCHECKABLE"
+    events[3] = event(event_id="sha256:0")
+    assert verify_dir(forge_batch(tmp_path, events), KEYS, workers=2) == verify_dir(tmp_path, KEYS)
 
 
-def test_a_child_answers_until_its_parent_is_gone(monkeypatch):
-    """The child's side, run in this process so that coverage sees it."""
-    (_, ask), (hear, _) = pipes = [os.pipe(), os.pipe()]
-    os.write(ask, csoai_min.pickle.dumps(21))
-    with open(os.dup(hear), "rb") as answers, monkeypatch.context() as patch:
-        patch.setattr(os, "pipe", iter(pipes).__next__)
-        patch.setattr(os, "fork", lambda: 0)
-        patch.setattr(os, "_exit", csoai_min.sys.exit)
-        patch.setattr(csoai_min.gc, "freeze", lambda: None)
-        with pytest.raises(SystemExit):
-            csoai_min._Worker(lambda number: number * 2)
-        assert csoai_min.pickle.load(answers) == 42
+def test_an_error_in_a_worker_or_in_the_items_reaches_the_caller(forks):
+    with pytest.raises(ValueError, match="invalid literal"):
+        list(process_map(int, [*NUMBERS, "x"], 2))
+    with pytest.raises(ValueError, match="invalid literal"):
+        list(process_map(abs, map(int, [*NUMBERS, "x"]), 2))
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_refused_fork_loses_nothing_and_leaves_nothing(allowed, forks, monkeypatch):
+    def fork(fork=os.fork):
+        if len(forks) == allowed:
+            raise BlockingIOError
+        return fork()
+
+    monkeypatch.setattr(os, "fork", fork)
+    assert list(process_map(abs, NUMBERS, 2)) == NUMBERS
+    for child in multiprocessing.active_children():
+        child.join(30)
+
+
+def test_nothing_is_forked_beside_threads_or_on_windows(forks, monkeypatch):
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        assert threads.submit(lambda: list(process_map(abs, NUMBERS, 2))).result() == NUMBERS
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert (list(process_map(abs, NUMBERS, 2)), forks) == (NUMBERS, [])
+
+
+def test_a_worker_leaves_signals_to_its_parent_and_ends_with_it(monkeypatch):
+    """The worker's side, run in this process so that coverage sees it. test_programs.py kills a real parent."""
+    done = []
+
+    def start_here(workers, context, start_worker):
+        start_worker()
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join(30)
+        raise OSError
+
+    monkeypatch.setattr(concurrent.futures, "ProcessPoolExecutor", start_here)
+    monkeypatch.setattr(multiprocessing, "parent_process", lambda: SimpleNamespace(join=lambda: done.append("joined")))
+    monkeypatch.setattr(signal, "signal", lambda *setting: done.append(setting))
+    monkeypatch.setattr(signal, "raise_signal", done.append)
+    assert list(process_map(abs, NUMBERS, 2)) == NUMBERS
+    assert done == [(signal.SIGINT, signal.SIG_IGN), (signal.SIGTERM, signal.SIG_DFL), "joined", signal.SIGKILL]
+
+
+def test_usable_cores(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0: range(3)}[process], raising=False)
+    assert csoai_min.usable_cores() == 3
+    monkeypatch.delattr(os, "sched_getaffinity")
+    for count, usable in ((None, 1), (64, 8)):
+        monkeypatch.setattr(os, "cpu_count", lambda count=count: count)
+        assert csoai_min.usable_cores() == usable

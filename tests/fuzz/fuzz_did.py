@@ -1,24 +1,19 @@
 """A DID document loads or is one InputError, and never makes an honest batch anything but VALID or unverifiable."""
 
 import json
-import tempfile
-from pathlib import Path
 
 from csoai_min import InputError, load_keys, verify_bytes
 from tests.support.evidence import DID_JSON, KEY, KEYS, ROOT, event, forge_files
 
 FILES = forge_files([event()])
-FOLDER = tempfile.TemporaryDirectory()
-_ENDS = b'"revoked": "2999-01-01T00:00:00.5+01:00", "expires": "2999-01-01", "status": "active", "type"'
+_ENDS = b'"revoked": "2999-01-01T00:00:00.5+01:00", "status": "active", "validFrom": "2020-01-01", "type"'
 SEEDS = [DID_JSON.read_bytes(), DID_JSON.read_bytes().replace(b'"type"', _ENDS)]
 SEEDS += [json.dumps(json.loads(path.read_bytes())).encode() for path in ROOT.glob("tests/core/cases/[dk]*/did.json")]
 
 
 def check(data):
-    path = Path(FOLDER.name, "did.json")
-    path.write_bytes(data)
     try:
-        keys = load_keys(path)
+        keys = load_keys(data)
     except InputError:
         return
     verification = verify_bytes(*FILES, keys).verification
