@@ -129,7 +129,8 @@ def read_server(data: bytes) -> Message:
     try:
         try:
             message = msgspec.json.decode(data)
-        except ValueError:  # It refuses half a surrogate pair, which JavaScript writes when it cuts text short.
+        except (msgspec.DecodeError, ValueError):
+            # It refuses half a surrogate pair, which JavaScript writes when it cuts text short.
             message = json.loads(data.decode())
     except (ValueError, RecursionError):
         raise ServerError("the server sent a message that is not valid JSON in UTF-8") from None
