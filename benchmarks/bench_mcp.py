@@ -153,7 +153,7 @@ async def compare(work, transport, stateless, inputs):
         return figures
 
 
-async def endurance(work, transport, calls=100_000):
+async def endurance(work, transport, calls):
     """The proxy's own memory after a tenth of the calls, and after all of them."""
     import psutil
 
@@ -182,8 +182,8 @@ def run(work):
     for transport in ("stdio", "http"):
         yield from asyncio.run(compare(work, transport, False, INPUTS))
         yield from asyncio.run(compare(work, transport, True, INPUTS[:1]))
-    for transport in ("stdio", "http"):
-        yield asyncio.run(endurance(work, transport))
+    yield asyncio.run(endurance(work, "stdio", 100_000))
+    yield asyncio.run(endurance(work, "http", 10_000))
 
 
 async def fastmcp_proxy(mode, *words):
