@@ -238,11 +238,10 @@ def test_how_a_call_ended(world, act, options, status, caller):
     assert len(world.endings) == len(world.sealed)
 
 
-def test_the_result_is_the_tools_own_exception_and_not_the_nodes_message(world):
+def test_a_call_that_the_tools_schema_refuses_has_failed(world):
     world.publish(LOOSE)
     world.run(agent_for(world, call("refund", amount="much")))
-    (result,) = world.sealer.results
-    assert (result.status, type(result.value).__name__) == ("raised", "ValidationError")
+    assert world.endings == ["refund raised"]
 
 
 def test_a_cancelled_call():

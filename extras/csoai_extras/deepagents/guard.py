@@ -3,8 +3,7 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -17,11 +16,9 @@ from csoai_extras.governance.ruling import Status
 
 from .attempt import Attempt
 from .passage import Passage, Place
-from .scope import IN_FORCE, Scope
+from .scope import PASSAGE, Scope, in_force
 
 T = TypeVar("T")
-
-PASSAGE: contextvars.ContextVar[Passage | None] = contextvars.ContextVar("csoai_passage", default=None)
 
 
 def guard(scope: Scope, attempt: Attempt, place: Place, proceed: Callable[[], T]) -> T | ToolMessage:
@@ -50,16 +47,6 @@ async def aguard(scope: Scope, attempt: Attempt, place: Place, proceed: Callable
         return _after_error(passage, error)
     await passage.afinish(*_ending_of_result(passage, value))
     return _after_result(passage, value)
-
-
-@contextmanager
-def in_force(scope: Scope, passage: Passage | None = None) -> Iterator[None]:
-    tokens = IN_FORCE.set(scope), PASSAGE.set(passage)
-    try:
-        yield
-    finally:
-        IN_FORCE.reset(tokens[0])
-        PASSAGE.reset(tokens[1])
 
 
 def ending(error: BaseException) -> tuple[Status, object]:

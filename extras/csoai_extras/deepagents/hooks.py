@@ -19,7 +19,7 @@ class Hook:
 
     def __init__(self, owner: object, name: str, govern: Callable[[Method], Method]) -> None:
         self.owner, self.name, self._govern = owner, name, govern
-        self._wrappers: list[Method] = []
+        self._wrappers: dict[int, Method] = {}  # By id, since a proxy may claim to equal what it wraps.
 
     def outermost(self) -> Method | None:
         """The first of our wrappers that a call meets. A tracer may have put one of its own around it."""
@@ -29,7 +29,7 @@ class Hook:
         return method if self._is_ours(method) else None
 
     def _is_ours(self, method: Method) -> bool:
-        return any(method is wrapper for wrapper in self._wrappers)
+        return id(method) in self._wrappers
 
     def apply(self) -> None:
         original = getattr(self.owner, self.name)
@@ -42,7 +42,7 @@ class Hook:
             return governed(*args, **kwargs)
 
         wrapper = wraps(original)(_of_same_kind(original, call))
-        self._wrappers.append(wrapper)
+        self._wrappers[id(wrapper)] = wrapper
         setattr(self.owner, self.name, wrapper)
 
 

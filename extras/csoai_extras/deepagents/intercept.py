@@ -25,10 +25,10 @@ from langgraph.pregel.remote import RemoteGraph
 
 from . import offers
 from .attempt import Attempt, config_of
-from .guard import PASSAGE, aguard, ending, guard, in_force, off_loop
+from .guard import aguard, ending, guard, off_loop
 from .hooks import Hook, Method, Owned
 from .passage import Passage, Place
-from .scope import Graph, Scope, governing, is_unaddressed, scope_of_graph
+from .scope import PASSAGE, Graph, Scope, governing, in_force, is_unaddressed, scope_of_graph
 from .unseen import without_provider_settings, without_provider_tools
 
 _END = object()
@@ -111,15 +111,11 @@ def _anode(execute: Method) -> Method:
 
 def _tool(guarded: Method, run: Method) -> Method:
     def wrapper(self: BaseTool, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        proceed = partial(run, self, tool_input, *args, **kwargs)
-        if (scope := governing(kwargs.get("config"))) is None:
-            return proceed()
-        outer = PASSAGE.get()
-        if outer is not None and outer.place == Place.NODE and outer.cleared and outer.attempt.tool is self:
-            attempt = outer.attempt  # The node has since added the arguments that LangGraph injects.
-        else:
-            attempt = Attempt.direct(self, tool_input, kwargs.get("tool_call_id"), kwargs.get("config"))
-        return guarded(scope, attempt, Place.TOOL, proceed)
+        scope, outer = governing(kwargs.get("config")), PASSAGE.get()
+        if scope is None or (outer and outer.place == Place.NODE and outer.attempt.tool is self and outer.hand_over()):
+            return run(self, tool_input, *args, **kwargs)
+        attempt = Attempt.direct(self, tool_input, kwargs.get("tool_call_id"), kwargs.get("config"))
+        return guarded(scope, attempt, Place.TOOL, partial(run, self, tool_input, *args, **kwargs))
 
     return wrapper
 
@@ -212,11 +208,12 @@ def _model(send: Method) -> Method:
     return wrapper
 
 
+TOOL_NODE = [Hook(ToolNode, "_execute_tool_sync", _node), Hook(ToolNode, "_execute_tool_async", _anode)]
+
 METHODS = [
     Hook(Pregel, "stream", _graph),
     Hook(Pregel, "astream", _agraph),
-    Hook(ToolNode, "_execute_tool_sync", _node),
-    Hook(ToolNode, "_execute_tool_async", _anode),
+    *TOOL_NODE,
     Hook(BaseTool, "run", partial(_tool, guard)),
     Hook(BaseTool, "arun", partial(_tool, aguard)),
     Hook(RemoteGraph, "stream", _remote_stream),

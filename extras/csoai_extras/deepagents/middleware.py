@@ -1,6 +1,6 @@
 """The middleware: it ties a gate to an agent, and meets each of that agent's calls first."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
@@ -20,6 +20,8 @@ from .scope import IN_FORCE, Scope, state_schema_for, with_gate
 
 ToolResult = ToolMessage | Command[Any]
 
+_NODE_HANDLERS = ("ToolNode._run_one.<locals>.execute", "ToolNode._arun_one.<locals>.execute")
+
 
 class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
     """Governs every tool call made while its agent runs. Make one with `build`."""
@@ -37,13 +39,28 @@ class GovernanceMiddleware(AgentMiddleware[Any, Any, Any]):
         return self.gate.decide(tool_name, args)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]) -> ToolResult:
+        if self._node_comes_next(handler):
+            return handler(request)
         return guard(self._scope(request), Attempt.first(request), Place.MIDDLEWARE, lambda: handler(request))
 
-    def awrap_tool_call(
+    def awrap_tool_call(  # type: ignore[override]
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
-    ) -> Coroutine[Any, Any, ToolResult]:
+    ) -> Awaitable[ToolResult]:
         # Not `async def`: LangChain would add a task and two trips to a thread for tracing, even with tracing off.
+        if self._node_comes_next(handler):
+            return handler(request)
         return aguard(self._scope(request), Attempt.first(request), Place.MIDDLEWARE, lambda: handler(request))
+
+    def _node_comes_next(self, handler: object) -> bool:
+        """With no middleware further in, there is nobody to keep a refused call from. The tool node will judge it."""
+        scope = IN_FORCE.get()
+        if (
+            scope is None
+            or self.gate not in scope.gates
+            or getattr(handler, "__qualname__", None) not in _NODE_HANDLERS
+        ):
+            return False
+        return all(hook.outermost() for hook in intercept.TOOL_NODE)
 
     def _scope(self, request: ToolCallRequest) -> Scope:
         """The graph's scope. There is none if other code has put this hook in a tool node of its own."""

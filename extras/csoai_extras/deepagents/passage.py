@@ -8,8 +8,6 @@ A call is met at up to three places, and each makes a `Passage`:
  3. `BaseTool.run` takes over that clearance, once. Any other call of it is a start of its own.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from enum import IntEnum
 
@@ -20,7 +18,7 @@ from .arguments import converts, json_schema
 from .attempt import Attempt
 from .questions import questions_of
 from .review import Interrupts
-from .scope import BY_TASK, IN_FORCE, Scope, task_of
+from .scope import BY_TASK, Scope, in_force, task_of
 
 # The asserter and the sealer are the operator's own code. A tool that they use is not the agent's conduct.
 _OUTSIDE = Scope(())
@@ -61,7 +59,7 @@ class Passage:
 
     def clear(self) -> None:
         """Return if the call may go on. Raises GovernanceDenied, or pauses the run."""
-        with outside():
+        with in_force(_OUTSIDE):
             superseded = self._prepare()
             for running in superseded:
                 running.end("not_run")
@@ -73,7 +71,7 @@ class Passage:
         self._let_through()
 
     async def aclear(self) -> None:
-        with outside():
+        with in_force(_OUTSIDE):
             superseded = self._prepare()
             for running in superseded:
                 await running.aend("not_run")
@@ -112,28 +110,31 @@ class Passage:
         scope, attempt, task = self.scope, self.attempt, task_of(self.attempt.config)
         if task:
             BY_TASK[task] = scope
-        digests = [attempt.digest(f"{task} {depth}") for depth in range(len(scope.gates))]
-        self._number = digests[0], scope.take_number(digests[0])
-        call_ids = [f"{digest}{self._number[1]}" if task else "" for digest in digests]
-        self.call_ids += call_ids
         schema = None if converts(attempt.tool) else json_schema(attempt.tool)
-        call = Call(
-            attempt.name,
-            attempt.args,
-            tool_call_id=attempt.tool_call_id,
-            parse=attempt.parse if schema is None else None,
-            schema=schema,
-            unseen=attempt.unseen,
-            run=scope.run,
-            subagent=scope.subagent,
-        )
         if schema is not None:
             attempt.read_args = attempt.args
-        for gate, call_id in zip(scope.gates, call_ids, strict=True):
+        for depth, gate in enumerate(scope.gates):
+            call_id = self._call_id(f"{task} {depth}") if task else ""
             reviewer = Interrupts(self.questions, attempt, call_id, self.call_ids) if self.questions else None
-            if reviewer is not None and reviewer.is_blocked():
-                reviewer = None
-            self.calls.append((gate, call._replace(call_id=call_id, reviewer=reviewer)))
+            call = Call(
+                attempt.name,
+                attempt.args,
+                call_id,
+                attempt.tool_call_id,
+                parse=attempt.parse if schema is None else None,
+                schema=schema,
+                unseen=attempt.unseen,
+                reviewer=None if reviewer is None or reviewer.is_blocked() else reviewer,
+                run=scope.run,
+                subagent=scope.subagent,
+            )
+            self.calls.append((gate, call))
+
+    def _call_id(self, place: str) -> str:
+        digest = self.attempt.digest(place)
+        self._number = self._number or (digest, self.scope.take_number(digest))
+        self.call_ids.append(f"{digest}{self._number[1]}")
+        return self.call_ids[-1]
 
     def _to_admit(self) -> list[tuple[Gate, Call]]:
         """Under several gates, all must admit a call before any spends an approval or a budget on it."""
@@ -160,7 +161,7 @@ class Passage:
 
     def finish(self, status: Status, value: object) -> None:
         """Record how the call ended."""
-        with outside():
+        with in_force(_OUTSIDE):
             for gate, call in self._unused_approvals(status):
                 if ruling := gate.check(call):
                     self.running.append(gate.running(call, ruling))
@@ -169,7 +170,7 @@ class Passage:
         self._close(status)
 
     async def afinish(self, status: Status, value: object) -> None:
-        with outside():
+        with in_force(_OUTSIDE):
             for gate, call in self._unused_approvals(status):
                 if ruling := await gate.acheck(call):
                     self.running.append(gate.running(call, ruling))
@@ -198,12 +199,3 @@ class Passage:
         if self._number is not None:
             self.scope.free_number(*self._number)
             self._number = None
-
-
-@contextmanager
-def outside() -> Iterator[None]:
-    token = IN_FORCE.set(_OUTSIDE)
-    try:
-        yield
-    finally:
-        IN_FORCE.reset(token)

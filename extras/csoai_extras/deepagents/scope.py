@@ -59,9 +59,25 @@ class Scope:
 
 
 IN_FORCE: ContextVar[Scope | None] = ContextVar("csoai_scope", default=None)
+PASSAGE: ContextVar[Any] = ContextVar("csoai_passage", default=None)
+"""The `Passage` of the call that is running."""
 
 # A bare thread has none of its parent's context. If it is handed the tool's config, that still names the graph task.
 BY_TASK: WeakValueDictionary[str, Scope] = WeakValueDictionary()
+
+
+class in_force:
+    """Put a scope in force, with the passage of the call that is running in it, if there is one."""
+
+    def __init__(self, scope: Scope, passage: object = None) -> None:
+        self._scope, self._passage = scope, passage
+
+    def __enter__(self) -> None:
+        self._tokens = IN_FORCE.set(self._scope), PASSAGE.set(self._passage)
+
+    def __exit__(self, *error: object) -> None:
+        IN_FORCE.reset(self._tokens[0])
+        PASSAGE.reset(self._tokens[1])
 
 
 def task_of(config: RunnableConfig | None) -> str:
