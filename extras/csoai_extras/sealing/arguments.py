@@ -60,7 +60,7 @@ def clip(value: object, limit: int) -> str:
     text = value if isinstance(value, str) else _describe(value)
     if len(text) > limit:
         text = f"{text[:limit]}... ({len(text)} characters)"
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return text if type(text) is str and text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def serialise(value: object) -> str:

@@ -42,7 +42,7 @@ def read_contents(result: Result) -> Contents:
     for event in result.events:
         data = loads(event.line or b"")
         if event.method == DECISION_METHOD and (
-            record := read_record(data, event.state, event.event_id, result.bundle)
+            record := read_record(data, event.state, event.event_id, result.bundle, result.signer or "")
         ):
             records.append(record)
         elif event.method == RESULT_METHOD and (ending := read_ending(data)):

@@ -4,7 +4,7 @@ Each field is a member of the event's `observed` or `declared`, under the same n
 in `claim` and `limits`, so those hold only the fixed sentences below.
 """
 
-from datetime import datetime, timezone
+import time
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
@@ -136,6 +136,8 @@ class Record(NamedTuple):
     event_id: str = ""
     batch: str = ""
     """The batch's folder."""
+    signed_by: str = ""
+    """The key that signed the batch."""
     ending: Ending | None = None
     answered: bool = False
     """For a question: whether a later ruling answers it."""
@@ -181,7 +183,12 @@ _observed, _declared = attrgetter(*_OBSERVED), attrgetter(*_DECLARED)
 
 
 def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return f"{_whole_seconds(int(seconds))}.{int(seconds % 1 * 1000):03}Z"
+
+
+@lru_cache(maxsize=8)
+def _whole_seconds(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def new_event(
@@ -209,11 +216,12 @@ def new_event(
     }
 
 
-def read_record(event: dict[str, Any], state: str, event_id: str = "", batch: str = "") -> Record | None:
+def read_record(event: dict[str, Any], state: str, event_id: str = "", batch: str = "", key: str = "") -> Record | None:
     """The ruling in an event, or None if a member is missing or has the wrong type."""
     try:
+        read_at = event["claim"]["read_at"]
         observed, declared = map(event["observed"].get, _OBSERVED), map(event["declared"].get, _DECLARED)
-        record = Record._make((event["claim"]["read_at"], state, *observed, *declared, event_id, batch, None, False))
+        record = Record._make((read_at, state, *observed, *declared, event_id, batch, key, None, False))
     except (KeyError, TypeError, AttributeError):
         return None
     return record if _types_fit(Record, tuple(map(type, record))) else None

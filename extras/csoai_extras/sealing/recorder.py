@@ -1,6 +1,5 @@
 """Turn the gate's rulings and results into records, and those into events that are ready to be signed."""
 
-import json
 import os
 import time
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
+from csoai_extras.fast import PAIR
 from csoai_extras.governance.decision import Decision
 from csoai_extras.governance.ruling import CallResult, Ruling
 from csoai_extras.signing.events import EncodedEvent, encode_event
@@ -18,8 +18,8 @@ from .record import GAP_METHOD, MAX_NAME, OUTCOMES, Ending, Record, new_event, t
 
 _MAX_SENTENCE = 4096
 _MAX_LISTED = 128
-_SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, sort_keys=True)
-_AS_GIVEN = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+# Legal inside a JSON string, but the issuer's reader takes them for line ends.
+_LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
 
 
 class Recorder:
@@ -67,7 +67,7 @@ class Recorder:
             signer=_name(ruling.signer),
             bundle_sha256=bundle_digest(ruling.bundle) if ruling.bundle else None,
         )
-        return _encode(record.event(limit, control), has_arguments=arguments is not None)
+        return _encode(record.event(limit, control), arguments)
 
     def result(self, result: CallResult) -> EncodedEvent:
         decision_id, failed = _name(result.ruling.decision_id) or "", result.status in ("raised", "cancelled")
@@ -83,7 +83,7 @@ class Recorder:
             run_id=_name(result.ruling.run_id),
             subagent=_name(result.ruling.subagent),
         )
-        return _encode(ending.event(), has_arguments=False)
+        return _encode(ending.event())
 
     def _in_clear(self, recorded: dict[str, Any] | None, args: object) -> tuple[object, list[str] | None]:
         """The arguments to keep, and the names of those that stand exactly as the rules saw them."""
@@ -101,18 +101,19 @@ def gap(lost: int | None, cause: str, first: float, last: float | None = None) -
     return encode_event(new_event(GAP_METHOD, "journal:gap", claim, None, observed, "UNCHECKABLE", limits))
 
 
-def _encode(event: dict[str, Any], has_arguments: bool) -> EncodedEvent:
+def _encode(event: dict[str, Any], arguments: object = None) -> EncodedEvent:
     """`encode_event` without its checks, which every record passes, since a call waits for this.
 
     Outside the arguments a record has no fractions and only ASCII keys, so sorted JSON is its canonical form. The line
     keeps 1.0 apart from 1, as the rules do.
     """
-    canonical = canonical_json(event) if has_arguments else _SORTED.encode(event).encode()
-    event_id = f"sha256:{sha256(canonical).hexdigest()}"
-    line = _AS_GIVEN.encode({"event_id": event_id, **event})
-    if not line.isascii():  # The issuer's reader takes these three characters for line ends.
-        line = line.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
-    return EncodedEvent(event_id, event["state"], line.encode())
+    is_canonical = arguments is None or PAIR.encode(arguments) == canonical_json(arguments)
+    event_id = f"sha256:{sha256(PAIR.encode(event) if is_canonical else canonical_json(event)).hexdigest()}"
+    line = PAIR.encode({"event_id": event_id, **event})
+    if not line.isascii():
+        for raw, escaped in _LINE_BREAKS.items():
+            line = line.replace(raw, escaped)
+    return EncodedEvent(event_id, event["state"], line)
 
 
 @lru_cache(maxsize=8)
@@ -165,7 +166,9 @@ def _granted(ruling: Ruling, outcome: str) -> str | None:
 
 
 def _name(value: object) -> str | None:
-    return None if value is None or value == "" else clip(value, MAX_NAME)
+    if type(value) is str and len(value) <= MAX_NAME and value.isascii():  # Nearly always.
+        return value or None
+    return None if value is None else clip(value, MAX_NAME) or None
 
 
 def _sentences(values: Sequence[str]) -> list[str]:
