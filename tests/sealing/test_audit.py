@@ -1,5 +1,6 @@
 """`csoai-min audit` on whole trails and on harmed ones."""
 
+import errno
 import itertools
 import json
 import os
@@ -439,3 +440,35 @@ def test_results_that_are_verified_already_give_the_same_findings(trail, monkeyp
     results, expected = list(verify_each([trail], KEYS, keep_events=False)), audit(trail, KEYS).findings
     monkeypatch.setattr("csoai_extras.sealing.auditor.verify_dir", None)
     assert audit(trail, KEYS, verified=results).findings == expected != []
+
+
+def test_a_batch_that_was_moved_into_a_subfolder_is_missing(trail):
+    head = digest(trail / "00000005")
+    (trail / "old").mkdir()
+    (trail / "00000005").rename(trail / "old/00000005")
+    assert cli(trail, "--head", head).returncode == 1
+
+
+def test_a_folder_that_may_not_be_read_is_neither_passed_over_nor_accused(trail, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if Path(path).name in ("closed", "00000003"):
+            raise PermissionError(errno.EACCES, "Permission denied", os.fspath(path))
+        return real(path)
+
+    for folder in (trail / "closed", trail.with_name("closed")):
+        folder.mkdir()
+    (trail / "00000003/events.jsonl").unlink()
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert find_trails(trail.parent) == [trail.with_name("closed"), trail]
+    assert verdict(trail.with_name("closed")) == verdict(trail) == (3, ["unverified"])
+
+
+def test_a_record_that_contradicts_itself_is_not_shown(trail):
+    decision = json.loads(Recorder(b"k", None, False).decision("wipe", ruling("denied"), {}).line)
+    parts = {"declared": decision["declared"], "observed": decision["observed"] | {"allowed": True}}
+    resign(trail / "00000005", events=[event(method=decision["method"], **parts)])
+    report = audit(trail, KEYS)
+    assert (report.exit_status, {(call.tool, call.signed_by) for call in report.calls()}) == (
+        3,
+        {("lookup", KEY.key_id)},
+    )

@@ -22,6 +22,7 @@ from tests.sealing.support import (
     make_trail,
     python,
     ruling,
+    run,
     wait_for,
 )
 from tests.support.evidence import KEY, KEYS, forge_batch
@@ -189,9 +190,13 @@ def test_a_folder_that_cannot_be_used_is_refused_at_once(tmp_path):
 
 
 def test_the_sealer_and_audit_need_only_the_bare_install(tmp_path):
-    done = python(
+    done = run(
+        "python",
+        "-c",
         """
+import sys
 sys.modules.update(dict.fromkeys(["httpx", "yaml", "markdown_it", "sqlalchemy", "msgspec", "platformdirs"]))
+from tests.sealing.support import *
 assert audit(make_trail(sys.argv[1]), KEYS)
 from csoai_extras.sealing import WitnessSealer
 """,

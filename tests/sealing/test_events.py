@@ -4,12 +4,14 @@ import hashlib
 import json
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from csoai_evidence_fabric import event as issuer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from csoai_extras.fast import PAIR
 from csoai_extras.governance import Decision
 from csoai_extras.governance.ruling import NegativeControl, Ruling
 from csoai_extras.sealing import BatchSealer, arguments_match, result_matches
@@ -18,6 +20,7 @@ from csoai_extras.sealing.record import read_record
 from csoai_extras.sealing.recorder import Recorder
 from csoai_extras.signing.events import VERDICT_WORDS, encode_event
 from csoai_extras.signing.keys import SigningKey
+from csoai_min import JsonPair
 from tests.sealing.support import assert_issuer_accepts, ended, events, everything_in, ruling
 from tests.support.evidence import DID_JSON, KEY, KEY_FILE
 
@@ -236,11 +239,12 @@ VALUES = st.recursive(
 
 
 @settings(max_examples=300)
-@given(TEXT, st.sampled_from(list(STATES)), TEXT, VALUES, st.booleans())
-def test_the_quick_encoding_is_the_checked_one_and_the_issuers(tool, outcome, text, value, keep_arguments):
+@given(TEXT, st.sampled_from(list(STATES)), TEXT, VALUES, st.booleans(), st.sampled_from([JsonPair(), PAIR()]))
+def test_the_quick_encoding_is_the_checked_one_and_the_issuers(tool, outcome, text, value, keep_arguments, pair):
     decision = ruling(outcome, text or "id", reason=text, approver=text, tool_call_id=text)
     recorder = Recorder(b"k", text, keep_arguments)
-    result, event = recorder.result(ended(decision, value=value)), recorder.decision(tool, decision, {"v": value})
+    with mock.patch("csoai_extras.sealing.recorder._sorted_json", pair.encode):
+        result, event = recorder.result(ended(decision, value=value)), recorder.decision(tool, decision, {"v": value})
     for quick in (result, event):
         checked = encode_event(json.loads(quick.line))  # It refuses an id that does not recompute.
         assert (checked.event_id, checked.state) == (quick.event_id, quick.state)
@@ -311,3 +315,11 @@ def test_any_result_can_be_sealed(tmp_path):
         for value in values:
             sealer.result(ended(ruling(), value=value))
     assert all(result_matches(event, value, KEY) for event, value in zip(events(tmp_path), values, strict=True))
+
+
+def test_text_of_a_subclass_of_str_is_sealed_as_text(tmp_path):
+    class Text(str):
+        pass
+
+    [event] = seal(tmp_path, (Text("t"), ruling(reason=Text("r"), approver=Text("a"), run_tools=(Text("u"),)), {}))
+    assert [event["observed"][name] for name in ("tool", "reason", "approver", "run_tools")] == ["t", "r", "a", ["u"]]

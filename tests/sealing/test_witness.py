@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import stat
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -311,6 +312,20 @@ def test_a_function_gives_the_current_api_key(server, start, caplog, tmp_path):
     assert not [
         secret for secret in ("expired-0123", "vault-token") if secret in f"{caplog.text}{everything_in(tmp_path)}"
     ]
+
+
+def test_a_record_that_was_put_off_does_not_hold_up_one_that_comes_later(server, start, tmp_path):
+    server.answer = lambda body: BUSY
+    with start(close_timeout=0.01) as sealer:
+        sealer("bad", ruling(), {})
+    sealer._thread.join()
+    with closing(sqlite3.connect(tmp_path / "outbox/outbox.sqlite")) as database, database:
+        database.execute("UPDATE records SET not_before = ?", (time.time() + 3000,))
+    server.script()
+    with start(retry_seconds=60, close_timeout=0.01) as sealer:
+        assert not sealer.flush(0.1)
+        sealer("later", ruling(), {})
+        wait_for(lambda: server.tools() == ["later"])
 
 
 def test_refused_records_can_be_sent_again(server, start):

@@ -17,13 +17,15 @@ from csoai_extras.governance.decision import Decision
 from csoai_extras.governance.ruling import CallResult
 from csoai_min import InputError
 
+from . import first_format
 from .journal import Journal, Segment, log
 from .locks import Lock, make_folder
 from .recorder import Recorder
-from .tail import read_tail
+from .tail import journal_files
 
 _Self = TypeVar("_Self", bound="JournalledSealer")
 _LOOK_SECONDS = 5.0  # How often to try again after a failure, and to look for what a dead process left.
+_JOIN_SECONDS = 0.5  # A thread that takes longer is waiting on the network, and ends by itself.
 _this_thread = threading.local()
 
 
@@ -49,7 +51,8 @@ class JournalledSealer(ABC):
         try:
             if not all(os.access(make_folder(folder), os.W_OK) for folder in (directory, journal.folder)):
                 raise PermissionError("it is read-only")
-            read_tail(journal.folder)  # It refuses a later format.
+            journal_files(journal.folder)  # This and the next line refuse a later format.
+            list(first_format.logs(old_folder))
         except OSError as error:
             raise InputError(f"cannot keep a journal in {journal.folder}: {error}") from None
         with _forking:
@@ -91,6 +94,8 @@ class JournalledSealer(ABC):
         self._stopped = True
         self._wake.put(None)
         self._journal.close()
+        if self._thread and self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(_JOIN_SECONDS)
         atexit.unregister(self.close)
 
     def __enter__(self: _Self) -> _Self:

@@ -1,6 +1,7 @@
 """The `audit` command."""
 
 import argparse
+import gc
 import json
 import os
 import re
@@ -74,7 +75,10 @@ def _run(options: argparse.Namespace) -> int:
     found = [trail for path in options.directories for trail in find_trails(path) or [Path(path)]]
     trails = list({os.path.realpath(trail): trail for trail in found}.values())
     if options.head is not None and len(trails) > 1:
-        raise InputError(f"--head is the head of one trail, and these folders hold {len(trails)}")
+        if [trails[0]] != list(map(Path, options.directories)):
+            raise InputError(f"--head is the head of one trail, and these folders hold {len(trails)}")
+        del trails[1:]  # They lie inside the trail that was named.
+    gc.set_threshold(100_000)  # Records hold no cycles, and to look for them often would take a fifth of the time.
     statuses = []
     for trail in trails:
         report = audit(trail, keys, options.head, policy_keys=policy_keys, workers=options.workers)

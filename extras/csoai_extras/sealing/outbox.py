@@ -45,13 +45,12 @@ class Outbox:
         self._execute("INSERT OR IGNORE INTO records (id, state, request) VALUES (?, 'pending', ?)", row)
 
     def next_request(self, per_minute: int, longest_wait: float) -> Pending | float | None:
-        """The oldest record that is due, or else the seconds until one is, or None if none is pending."""
+        """The oldest record that is due, if any, or the seconds for which the rate limit holds it back."""
         now = time.time()  # The clock may have been set back, so times too far ahead do not count.
         query = "SELECT request, failures FROM records WHERE state = 'pending' AND not_before NOT BETWEEN ? AND ?"
         due = self._execute(f"{query} ORDER BY number LIMIT 1", (now, now + longest_wait)).fetchone()
         if due is None:
-            [soonest] = self._execute("SELECT min(not_before) FROM records WHERE state = 'pending'").fetchone()
-            return None if soonest is None else float(soonest - now)
+            return None
         query = "SELECT time FROM requests WHERE abs(time - ?) < ? ORDER BY time DESC LIMIT 1 OFFSET ?"
         if limiting := self._execute(query, (now, WINDOW_SECONDS, per_minute - 1)).fetchone():
             return float(limiting[0] + WINDOW_SECONDS - now)

@@ -217,14 +217,16 @@ def new_event(
 
 
 def read_record(event: dict[str, Any], state: str, event_id: str = "", batch: str = "", key: str = "") -> Record | None:
-    """The ruling in an event, or None if a member is missing or has the wrong type."""
+    """The ruling in an event, or None if a member is missing, has the wrong type or contradicts the outcome."""
     try:
         read_at = event["claim"]["read_at"]
         observed, declared = map(event["observed"].get, _OBSERVED), map(event["declared"].get, _DECLARED)
         record = Record._make((read_at, state, *observed, *declared, event_id, batch, key, None, False))
     except (KeyError, TypeError, AttributeError):
         return None
-    return record if _types_fit(Record, tuple(map(type, record))) else None
+    if not _types_fit(Record, tuple(map(type, record))):
+        return None
+    return None if record.outcome in OUTCOMES and OUTCOMES[record.outcome].allowed != record.allowed else record
 
 
 def read_ending(event: dict[str, Any]) -> Ending | None:

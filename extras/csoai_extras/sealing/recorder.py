@@ -10,7 +10,7 @@ from typing import Any
 from csoai_extras.fast import PAIR
 from csoai_extras.governance.decision import Decision
 from csoai_extras.governance.ruling import CallResult, Ruling
-from csoai_extras.signing.events import EncodedEvent, encode_event
+from csoai_extras.signing.events import EncodedEvent, encode_event, escape_line_breaks
 from csoai_min import canonical_json
 
 from .arguments import clip, keep, keyed_digest, result_digest, serialise
@@ -18,8 +18,7 @@ from .record import GAP_METHOD, MAX_NAME, OUTCOMES, Ending, Record, new_event, t
 
 _MAX_SENTENCE = 4096
 _MAX_LISTED = 128
-# Legal inside a JSON string, but the issuer's reader takes them for line ends.
-_LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
+_sorted_json = PAIR().encode
 
 
 class Recorder:
@@ -107,12 +106,9 @@ def _encode(event: dict[str, Any], arguments: object = None) -> EncodedEvent:
     Outside the arguments a record has no fractions and only ASCII keys, so sorted JSON is its canonical form. The line
     keeps 1.0 apart from 1, as the rules do.
     """
-    is_canonical = arguments is None or PAIR.encode(arguments) == canonical_json(arguments)
-    event_id = f"sha256:{sha256(PAIR.encode(event) if is_canonical else canonical_json(event)).hexdigest()}"
-    line = PAIR.encode({"event_id": event_id, **event})
-    if not line.isascii():
-        for raw, escaped in _LINE_BREAKS.items():
-            line = line.replace(raw, escaped)
+    is_canonical = arguments is None or _sorted_json(arguments) == canonical_json(arguments)
+    event_id = f"sha256:{sha256(_sorted_json(event) if is_canonical else canonical_json(event)).hexdigest()}"
+    line = escape_line_breaks(_sorted_json({"event_id": event_id, **event}))
     return EncodedEvent(event_id, event["state"], line)
 
 
@@ -180,4 +176,4 @@ def _whole_names(names: Sequence[str] | None) -> list[str] | None:
     """A list that had to be cut would mislead whoever decides the call again, so it is left out."""
     if names is None or len(names) > 8 * _MAX_LISTED or any(clip(name, MAX_NAME) != name for name in names):
         return None
-    return list(names)
+    return [clip(name, MAX_NAME) for name in names]

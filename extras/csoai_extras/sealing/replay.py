@@ -131,24 +131,24 @@ class _Replay:
         return None
 
     def _charge(self, call: Record, decision: Decision, governance: Governance, at: float) -> None:
-        """Add up what the trail shows. That is never more than the gate charged, so an excess is certain."""
-        execute, totals = self._accounts.execute, {}
-        for charge in decision.charges:
-            if charge.per == "run" and not 0 < len(call.run_id or "") <= MAX_NAME:
-                continue
-            run = call.run_id if charge.per == "run" else None
-            key = repr((call.agent, governance.environment, governance.signer, charge.budget, charge.per, run))
-            if key not in totals:  # Two rules may set different limits on one budget.
-                [spent] = execute("SELECT spent FROM totals WHERE budget = ?", (key,)).fetchone() or [0]
-                totals[key] = Fraction(spent) + Fraction(charge.amount)
-                if charge.per != "run":
-                    lapsed = ("FROM charges WHERE budget = ? AND lapses <= ?", (key, _seconds(call.time)))
-                    totals[key] -= sum(Fraction(row[0]) for row in execute(f"SELECT amount {lapsed[0]}", lapsed[1]))
-                    execute(f"DELETE {lapsed[0]}", lapsed[1])
-                    lapses = at + _SECONDS[charge.per] - _CLOCK_SLACK
-                    execute("INSERT INTO charges VALUES (?, ?, ?)", (key, lapses, str(charge.amount)))
-                execute("INSERT OR REPLACE INTO totals VALUES (?, ?)", (key, str(totals[key])))
-            if totals[key] > Fraction(charge.limit):
+        """Add up the calls under each limit. The gate charged at least these, so an excess is certain."""
+        execute, budgets = self._accounts.execute, {}
+        for charge in decision.charges:  # Two rules may state one budget, and it is charged once.
+            run = call.run_id if charge.per == "run" else "all runs"
+            if run and len(run) <= MAX_NAME:
+                account = (call.agent, governance.environment, governance.signer)
+                budgets[repr((account, charge.budget, charge.per, charge.limit, run))] = charge
+        for key, charge in budgets.items():
+            [stored] = execute("SELECT spent FROM totals WHERE budget = ?", (key,)).fetchone() or [0]
+            spent = Fraction(stored) + Fraction(charge.amount)
+            if charge.per != "run":
+                now, lapses = _seconds(call.time), at + _SECONDS[charge.per] - _CLOCK_SLACK
+                lapsed = execute("SELECT amount FROM charges WHERE budget = ? AND lapses <= ?", (key, now))
+                spent -= sum(Fraction(amount) for [amount] in lapsed)
+                execute("DELETE FROM charges WHERE budget = ? AND lapses <= ?", (key, now))
+                execute("INSERT INTO charges VALUES (?, ?, ?)", (key, lapses, str(charge.amount)))
+            execute("INSERT OR REPLACE INTO totals VALUES (?, ?)", (key, str(spent)))
+            if spent > Fraction(charge.limit):
                 self._report("overspent", INVALID, f"{_which(call)} was allowed past its budget: {charge.rule}")
 
     def _differs(self, call: Record, why: str) -> None:

@@ -55,8 +55,15 @@ def look_at(directory: StrPath, name: str) -> Folder | None:
 
 def find_trails(path: StrPath) -> list[Path]:
     """The trails at or under a path, in order of name: the folders that hold a sealer's journal or a trail's batch."""
-    trails, visited = [], set()
-    for folder, names, _ in os.walk(path, followlinks=True):
+    trails: list[Path] = []
+    visited = set()
+
+    def unreadable(error: OSError) -> None:
+        """It might be a trail, and its audit will say that it could not be read. A trail's own subfolder is none."""
+        if isinstance(error, PermissionError) and Path(error.filename).parent not in trails:
+            trails.append(Path(error.filename))
+
+    for folder, names, _ in os.walk(path, onerror=unreadable, followlinks=True):
         if (real_path := os.path.realpath(folder)) in visited:
             names.clear()
             continue

@@ -150,11 +150,12 @@ class WitnessSealer(JournalledSealer):
             self._move_to_outbox()
             return 5 * _POLL_SECONDS
         with sending:
-            if (step := self._next_request()) is None or isinstance(step, float):
+            if not isinstance(step := self._next_request(), Pending):
                 self._move_to_outbox()  # Only now, so that a burst of calls shares one journal file.
                 step = self._next_request()
             if step is None:
-                return _IDLE_SECONDS
+                with self._outbox() as outbox:  # Any that are pending have been put off.
+                    return self._retry_seconds if outbox.count("pending") else _IDLE_SECONDS
             pause = self._send(step) if isinstance(step, Pending) else step
         self._paused_until = time.monotonic() + pause
         return pause
