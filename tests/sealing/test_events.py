@@ -239,7 +239,7 @@ VALUES = st.recursive(
 
 
 @settings(max_examples=300)
-@given(TEXT, st.sampled_from(list(STATES)), TEXT, VALUES, st.booleans(), st.sampled_from([JsonPair(), PAIR()]))
+@given(TEXT, st.sampled_from(list(STATES)), TEXT, VALUES, st.booleans(), st.sampled_from([JsonPair(), PAIR]))
 def test_the_quick_encoding_is_the_checked_one_and_the_issuers(tool, outcome, text, value, keep_arguments, pair):
     decision = ruling(outcome, text or "id", reason=text, approver=text, tool_call_id=text)
     recorder = Recorder(b"k", text, keep_arguments)

@@ -18,7 +18,7 @@ from .record import GAP_METHOD, MAX_NAME, OUTCOMES, Ending, Record, new_event, t
 
 _MAX_SENTENCE = 4096
 _MAX_LISTED = 128
-_sorted_json = PAIR().encode
+_sorted_json = PAIR.encode
 
 
 class Recorder:
