@@ -29,6 +29,7 @@ def show(browser):
     def show(*words, width=1200, **options):
         run(*words, out="report.html")
         contexts.append(browser.new_context(viewport={"width": width, "height": 800}, offline=True, **options))
+        contexts[-1].set_default_timeout(180_000)  # A loaded machine is no fault.
         page = contexts[-1].new_page()
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", complaints.append)

@@ -133,3 +133,13 @@ def test_a_difference_deep_in_a_long_list_is_not_cut_off():
     pairs, left_out = side_by_side(list(range(5000)), [*range(4999), 0], 400)
     assert pairs[0] == Pair("[4999]", "4999", "0", True)
     assert len(pairs) + left_out == 5000 and left_out > 4900
+
+
+def test_sides_with_nothing_in_common_stand_as_two_lists():
+    pairs, _ = side_by_side({"claim": {"scope": "all"}, "by": "owner"}, {"result": 17}, 1000)
+    assert pairs == [Pair("", "claim.scope: all", "result: 17", False), Pair("", "by: owner", "", False)]
+
+
+def test_a_nested_member_that_one_side_lacks_is_a_difference():
+    pairs, _ = side_by_side({"tools": {"read": 1}}, {"tools": {"read": 1, "delete": 1}, "note": "x"}, 1000)
+    assert [pair.name for pair in pairs if pair.differs] == ["tools.delete"]

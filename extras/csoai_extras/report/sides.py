@@ -23,7 +23,13 @@ def side_by_side(declared: Any, observed: Any, room: int) -> tuple[list[Pair], i
     """As many members as fit in `room` characters, those that differ first, and how many were left out."""
     if type(declared) is dict and observed is None:  # Nothing was observed. List what was declared all the same.
         observed = _ABSENT
-    pairs = sorted(_pairs("", declared, observed), key=lambda pair: not pair.differs)
+    pairs = list(_pairs("", declared, observed))
+    if observed is not _ABSENT and not any(pair.differs or (pair.declared and pair.observed) for pair in pairs):
+        # The two sides have no member in common, so each is a list of its own.
+        left = [f"{pair.name}: {pair.declared}" for pair in pairs if pair.declared]
+        right = [f"{pair.name}: {pair.observed}" for pair in pairs if pair.observed]
+        pairs = [Pair("", one, other, False) for one, other in zip_longest(left, right, fillvalue="")]
+    pairs.sort(key=lambda pair: (not pair.differs, not pair.observed))
     shown: list[Pair] = []
     for pair in pairs:
         if room <= 0:
@@ -43,7 +49,10 @@ def _pairs(path: str, declared: Any, observed: Any) -> Iterator[Pair]:
         right = {} if observed is _ABSENT else observed
         for name in left | right:
             inner = f"{path}.{visible(name)}" if path else visible(name)
-            yield from _pairs(inner, left.get(name, _ABSENT), right.get(name, _ABSENT))
+            found = _pairs(inner, left.get(name, _ABSENT), right.get(name, _ABSENT))
+            # At the top, signers add notes to either side. Further in, a member that one side lacks is a difference.
+            unmatched = path and len(sides) == 2 and not (name in left and name in right)
+            yield from (pair._replace(differs=True) for pair in found) if unmatched else found
         return
     # Text stands without quotes, unless it could be taken for the number or other value beside it.
     write = visible if all(type(side) is str and side for side in sides) else json_text
