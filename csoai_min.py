@@ -73,7 +73,7 @@ MAX_LOADED: Final = 512 * MIB  # batch.json, which is parsed only once it is kno
 MAX_BUNDLE: Final = 32 * MIB  # an evidence bundle's text, which is not signed, and may take 50 times this in memory
 MAX_SMALL: Final = 16 * MIB  # an envelope, a DID document, or one line of events.jsonl
 MAX_DEPTH: Final = 200  # objects and arrays inside each other
-_CHUNK = MIB // 4
+_CHUNK = MIB // 4  # how much of a file is read, or sent to a worker, at a time
 
 
 class InputError(ValueError):
@@ -209,8 +209,11 @@ def _show(value: object) -> str:
 
 def _text(value: Any, *names: str) -> str | None:
     """The non-empty string at a path of members, if there is one."""
-    for name in names:
-        value = value.get(name) if type(value) is dict else None
+    try:
+        for name in names:
+            value = value[name]
+    except (KeyError, TypeError):
+        return None
     return value if type(value) is str and value else None
 
 
@@ -540,6 +543,7 @@ def _read_block(pair: JsonPair, keep_events: bool, block: tuple[int, bytes]) -> 
     """Checks 7 and 9 on some lines. Returns plain lists, which pass cheaply between processes, and the first fault."""
     first_number, data = block
     ids, rows, words, corrections = [], [], [], []
+    share: Callable[[Any, Any], Any] = {}.setdefault  # Most rows repeat some texts. One copy of each saves memory.
     for number, line in enumerate(data.split(b"\n"), first_number):
         if len(line) > MAX_SMALL:
             _check_size(f"events.jsonl line {number}", len(line), MAX_SMALL)
@@ -552,6 +556,7 @@ def _read_block(pair: JsonPair, keep_events: bool, block: tuple[int, bytes]) -> 
         state, subject, method, value, reason = judge_event(event)
         reason = reason and f"events.jsonl line {number}: {reason}"
         read_at = _text(event, "claim", "read_at")
+        state, method, read_at = share(state, state), share(method, method), share(read_at, read_at)
         ids.append(event["event_id"])
         rows.append((state, subject, method, value, reason, None, line if keep_events else None, read_at))
         words.append(event.get("state"))
@@ -893,12 +898,14 @@ def _search(top: str, unsigned: set[str], allow: Any, by_stem: Any, real_path: A
 def _file_target(path: str, by_stem: Callable[[str], dict[str, str]]) -> Target:
     """Pair a file with its envelope, or an envelope with the file that its payload names. The checks trust neither."""
     folder, name = os.path.split(path)
+    if name in BATCH_FILES[:2]:
+        return Target(folder or ".", is_batch=True)
 
     def present(name: str) -> bool:
         return os.path.isfile(os.path.join(folder, name))
 
     envelope = next(filter(present, (name + ".signed.json", os.path.splitext(name)[0] + ".signed.json")), None)
-    if name.endswith(".signed.json") and name not in BATCH_FILES:
+    if name.endswith(".signed.json"):
         envelope, signs = name, ""
         stem = name.removesuffix(".signed.json")
         names = [stem + ".json", stem]
