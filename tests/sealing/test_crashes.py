@@ -119,3 +119,23 @@ def test_close_in_a_signal_handler_at_any_moment(tmp_path, ending):
         if ending == "carry on":
             assert (call_ids(folder / "trail"), findings(folder / "trail")) == (["0", "1", "2"], [])
         assert_recovers(folder)
+
+
+def test_a_close_that_interrupts_a_flush_takes_effect_when_the_flush_ends(tmp_path):
+    code = """
+import signal
+from csoai_extras.sealing import batch
+def interrupted(*arguments, write=batch.write_batch):
+    signal.raise_signal(signal.SIGTERM)
+    return write(*arguments)
+sealer = BatchSealer(sys.argv[1], key=KEY)
+sealer._stopped = True  # So that this thread, and not the sealer's own, writes the batch.
+sealer("lookup", ruling(), {})
+sealer._thread.join()
+batch.write_batch = interrupted
+signal.signal(signal.SIGTERM, lambda *_: sealer.close())
+sealer.flush()
+assert sealer._journal._presence is None
+"""
+    done = python(code, tmp_path)
+    assert (done.returncode, done.stderr, findings(tmp_path)) == (0, "", [])
