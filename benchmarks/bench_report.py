@@ -22,7 +22,7 @@ def formats(work, kind, count):
     for form, peer_form in PEER_FORMATS.items():
         ours = report(batch, form, work / "out")
         theirs = [script("csoai-evidence"), "render", peer_form, batch / "events.jsonl"]
-        times = side_by_side(command(*ours), command(*theirs), repeat=1 if large else 3)
+        times = side_by_side(command(*ours), command(*theirs), repeat=1 if large else 2)
         peaks = (peak_mib(*ours), peak_mib(*theirs)) if large else ()
         note = "goal: 4x, in a quarter of the memory" if large else ""
         yield Figure(f"`report`, {form}", label, times[0], "`csoai-evidence render`", times[1], *peaks, note=note)
