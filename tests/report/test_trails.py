@@ -8,7 +8,7 @@ import pytest
 from tests.report.example import POLICY, Agent, Person
 from tests.report.readers import junit_cases, otlp_records, sarif_results
 from tests.report.support import ENDINGS, about, rows_of, run, text_of
-from tests.support.evidence import DID_JSON, ROOT, forge_batch
+from tests.support.evidence import DID_JSON, KEY, ROOT, forge_batch
 
 
 def test_each_refund_has_its_policy_approver_and_result(example):
@@ -32,6 +32,7 @@ def test_otlp_has_the_tool_outcome_approver_and_policy_version(example):
         "gen_ai.tool.name": "refund",
         "gen_ai.agent.name": "support",
         "gen_ai.evaluation.name": "csoai-min.gate",
+        "csoai.signer": KEY.key_id,
         "csoai.outcome": "approved",
         "csoai.approver": "finance-lead",
         "csoai.policy_version": "2",

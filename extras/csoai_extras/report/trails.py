@@ -49,7 +49,8 @@ def add_trail(report: Report, audit: Audit, head_given: bool) -> None:
     batches: dict[str, Source] = {}
     for record in records:
         if record.batch not in batches:
-            batches[record.batch] = trail._replace(path=visible(record.batch), file=f"{record.batch}/events.jsonl")
+            file, signer = f"{record.batch}/events.jsonl", visible(record.signed_by)
+            batches[record.batch] = Source(visible(record.batch), VALID, "", file, signer)
         call = _call(record, trail.path)
         entry = Entry("call", record.state, batches[record.batch], event_id=record.event_id, call=call)
         entry.subject, entry.method, entry.time = f"tool:{call.tool}", DECISION_METHOD, moment_of(record.time)
