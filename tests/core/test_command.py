@@ -138,3 +138,36 @@ def test_the_version_names_the_pair(capsys):
     with pytest.raises(SystemExit):
         csoai_min.main(["--version"])
     assert capsys.readouterr().out == f"csoai-min {csoai_min.__version__}, with the standard library's json\n"
+
+
+def test_the_whole_report(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    old = event(subject={"locator": "x" * 201})
+    new = event(subject=None, supersedes={"event_id": old["event_id"]})
+    forge_batch("a", [old, new, event(value="x"), event(state="DIVERGENT")])
+    forge_batch("b")
+    forge_batch("c", [old], event_ids=[])
+    verify("a", "b", "c", "d")
+    ids = [item["event_id"][:19] for item in (old, new, event(value="x"), event(state="DIVERGENT"))]
+    assert capsys.readouterr().out.splitlines() == [
+        "VALID  a",
+        f"  signed by {KEY.key_id}",
+        "  events: 2 CONSISTENT, 1 UNCHECKABLE, 1 DIVERGENT",
+        f"    DIVERGENT  https://tools.example.org/mcp  ({ids[3]})",
+        f"    CONSISTENT  {'x' * 200}  ({ids[0]}; superseded by {ids[1]})",
+        f"    UNCHECKABLE  -  ({ids[1]}; events.jsonl line 2: it says CONSISTENT, but lacks subject.locator or"
+        " method.id)",
+        f"    CONSISTENT  https://tools.example.org/mcp  ({ids[2]}; events.jsonl line 3: its value is not a number"
+        " that a CONSISTENT event can carry)",
+        "VALID  b",
+        f"  signed by {KEY.key_id}",
+        "  batch.json and events.jsonl are as signed, and hold no events.",
+        "INVALID  c",
+        "  events.jsonl does not hold the events that batch.json lists, in that order.",
+        "  Do not rely on it. Get a fresh copy from the issuer.",
+        "UNCHECKABLE  d",
+        "  cannot read d: No such file or directory.",
+        "  This is no sign of tampering. Fix the cause and verify again.",
+        "4 checked: 2 VALID, 1 INVALID, 1 UNCHECKABLE",
+        "VALID shows who signed these bytes. It does not show that a claim in them is true.",
+    ]
