@@ -39,9 +39,9 @@ def skill(capabilities):
     return "".join(f"- tool_{n}\n" for n in range(capabilities - 2)) + "- task\n- lookup\n"
 
 
-def policy(rule):
-    """Every tool is granted, so that the model is offered as many as without the gate."""
-    tools = {f"tool_{n}": {"require": f"args.n < {n}"} for n in range(48)} | {"*": "allow", "lookup": rule}
+def policy(rule, others="*"):
+    """By default every tool is granted. Leaving tools out of the request would more than pay for the gate."""
+    tools = {f"tool_{n}": {"require": f"args.n < {n}"} for n in range(48)} | {others: "allow", "lookup": rule}
     return {"policy.yaml": json.dumps({"schema": "csoai-min.policy/1", "tools": tools})}
 
 
@@ -79,7 +79,7 @@ def step_times(agents, mode, steps, thread, seconds):
     rounds, deadline = [], time.monotonic() + seconds
     gc.freeze()  # Or a full collection of the frameworks' modules falls on one agent or another, by chance.
     with asyncio.Runner() as runner:
-        while len(rounds) < 10 or time.monotonic() < deadline:
+        while len(rounds) < 6 or time.monotonic() < deadline:
             times = [0.0] * len(agents)
             for turn in range(len(agents)):
                 index = (turn + len(rounds)) % len(agents)
@@ -97,7 +97,9 @@ def step_times(agents, mode, steps, thread, seconds):
     return [base * statistics.median(times[n] / times[0] for times in rounds[1:]) for n in range(len(agents))]
 
 
-def graph(work, factory, mode, steps, *, inside=False, order="1", rule=False, thread=False, sealer=None, seconds=3):
+def graph(
+    work, factory, mode, steps, *, inside=False, order="1", rule=False, few=False, thread=False, sealer=None, seconds=3
+):
     def lookup(order: str):
         return "found"
 
@@ -107,7 +109,9 @@ def graph(work, factory, mode, steps, *, inside=False, order="1", rule=False, th
     tools = [StructuredTool.from_function(lookup, alookup, description="Finds an order.")]
     calls = [call("lookup", order=order) for _ in range(steps)]
     model = scripted(delegate("work"), work=calls) if inside else scripted(*calls)
-    ours = gate(work, policy({"require": 'args.order != ""'} if rule else "allow"), sealer=sealer)
+    ours = gate(
+        work, policy({"require": 'args.order != ""'} if rule else "allow", "task" if few else "*"), sealer=sealer
+    )
     agents = [
         factory(model, tools, middleware=middleware, checkpointer=InMemorySaver() if thread else None)
         for middleware in ([], [Idle()], [ours])
@@ -115,6 +119,7 @@ def graph(work, factory, mode, steps, *, inside=False, order="1", rule=False, th
     bare, idle, governed = step_times(agents, mode, steps, thread, seconds)
     details = [f"{steps} call{'s' * (steps > 1)}"] + ["in a subagent"] * inside + ["a rule on arguments"] * rule
     details += ["a new thread with a checkpointer"] * thread + ["`BatchSealer`"] * bool(sealer)
+    details += ["the file tools not granted"] * few
     details += [f"{len(order):,} characters of arguments"] * (len(order) > 1)
     goal = " (goal: 5%)" if factory is create_deep_agent and not sealer else ""
     note = f"adds {governed / bare - 1:.1%}{goal}; a middleware that does nothing adds {idle / bare - 1:.1%}"
@@ -122,13 +127,13 @@ def graph(work, factory, mode, steps, *, inside=False, order="1", rule=False, th
 
 
 def run(work: Path) -> Iterator[Figure]:
-    yield from decisions(work)
     for mode in "invoke", "ainvoke":
         for steps in 1, 10, 100:
             yield graph(work, create_deep_agent, mode, steps)
-        for option in "inside", "rule", "thread":
+        for option in "few", "inside", "rule", "thread":
             yield graph(work, create_deep_agent, mode, 10, **{option: True})
         yield graph(work, create_agent, mode, 10)
         with BatchSealer(work / f"trail-{mode}", key=KEY) as sealer:
             yield graph(work, create_deep_agent, mode, 10, sealer=sealer)
     yield graph(work, create_deep_agent, "invoke", 3, order="ж" * 15_000)
+    yield from decisions(work)

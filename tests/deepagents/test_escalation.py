@@ -345,6 +345,23 @@ def test_an_answer_is_kept_through_an_outage(world, monkeypatch, kind, then, by_
     assert [ruling.approver for ruling in world.rulings("refund", "approved")] == ["Ana"] * len(world.ran)
 
 
+def test_an_approval_is_kept_while_the_sealer_fails(world):
+    def sealer(*decision):
+        if full:
+            raise OSError("No space left on device")
+        world.sealer(*decision)
+
+    full = False
+    agent = world.agent(scripted(call("refund", amount=500)), gate=world.gate(escalate=True, sealer=sealer))
+    world.run(agent)
+    full = True
+    assert "could not be recorded" in description(world.resume(agent, answer("approve", approver="Ana")))
+    assert world.ran == []
+    full = False
+    world.run(agent, None)
+    assert (world.ran, world.sealed[-1][1].approver) == (["refund 500"], "Ana")
+
+
 def test_an_outage_does_not_pause_a_call_that_has_no_answer_to_keep(world):
     agent = escalating(world, call("refund", amount=500))
     world.bundle = None

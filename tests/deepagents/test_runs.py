@@ -18,7 +18,7 @@ from langgraph.types import Command, RetryPolicy, interrupt
 
 from csoai_extras.sealing import BatchSealer, audit
 from tests.deepagents.support import call, delegate, scripted
-from tests.deepagents.test_escalation import APPROVE, amounts, refunds
+from tests.deepagents.test_escalation import APPROVE, amounts, description, refunds
 from tests.deepagents.test_paths import Edit, new_args, subagent
 from tests.deepagents.world import LOOSE, SKILL, SUBAGENT_KINDS, World, answer, said
 from tests.support.evidence import KEY, KEYS
@@ -332,6 +332,28 @@ def test_a_script_pauses_for_a_human_even_if_it_catches_the_pause(world, code):
     world.resume(agent, APPROVE)
     assert world.ran == ["lookup 1", "lookup 1", "refund 900"]
     assert len(world.rulings("lookup", "granted")) == len(world.rulings("eval", "granted")) == 2
+
+
+def test_an_answer_for_a_call_in_a_script_is_kept_through_an_outage(world):
+    world.publish(SKILL + "- eval\n")
+    agent = scripting(world, "await tools.refund({amount: 900})", gate=world.gate(escalate=True))
+    world.run(agent)
+    bundle, world.bundle = world.bundle, None
+    assert "Your answer is kept" in description(world.resume(agent, APPROVE))
+    world.bundle = bundle
+    assert (amounts(world.run(agent, None)), world.ran) == ([], ["refund 900"])
+
+
+def test_an_outage_after_the_approved_call_does_not_pause_the_script_again(world):
+    def refund(amount: int):
+        world.ran.append(amount)
+        world.bundle = None
+
+    world.publish(SKILL + "- eval\n")
+    world.tools[1] = world.tool(refund)
+    agent = scripting(world, "await tools.refund({amount: 9}); await tools.lookup({})", gate=world.gate(escalate=True))
+    world.run(agent)
+    assert (amounts(world.resume(agent, APPROVE)), world.ran) == ([], [9])
 
 
 def test_one_approval_pays_one_of_a_scripts_parallel_calls(world):

@@ -45,7 +45,7 @@ def as_received(tool: BaseTool | None, args: Args) -> Args:
         parsed, injected = _validate(tool, args)
         # LangChain hands on the fields that a dump lists, but not the dumped values: a serialiser may change those.
         listed = parsed.model_dump(exclude=injected) if isinstance(parsed, pydantic.BaseModel) else parsed.dict()
-        handed_on = (listed.keys() - injected) & dict(parsed).keys()
+        handed_on = listed.keys() - injected
         return {name: _plain(value) for name, value in _fields(parsed).items() if name in handed_on}
     except (pydantic.ValidationError, pydantic.v1.ValidationError) as error:
         # The reason is recorded. So it names only the schema's own fields: the model chooses any other name.
@@ -73,6 +73,7 @@ def _without_injected(full: Any, shown: Any) -> tuple[Any, frozenset[str]]:
     return library.create_model(full.__name__, __base__=full, **optional) if injected else full, injected
 
 
+@lru_cache(maxsize=1024)
 def _declared(schema: Any) -> Mapping[str, Any]:
     return dict(schema.model_fields if issubclass(schema, pydantic.BaseModel) else schema.__fields__)
 
@@ -92,6 +93,8 @@ def _fields(model: Any) -> Args:
 
 def _plain(value: Any) -> Any:
     """A value as JSON. Nothing in it is masked, renamed or left out, as it might be by pydantic's own dump."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
     if isinstance(value, Enum):
         return _plain(value.value)
     if isinstance(value, _SECRETS):
@@ -108,6 +111,4 @@ def _plain(value: Any) -> Any:
         return sorted(map(_plain, value), key=repr)  # In the same order in every process.
     if isinstance(value, list | tuple | deque):
         return [_plain(item) for item in value]
-    if value is None or type(value) in (str, int, float, bool):
-        return value
     return to_jsonable_python(value, fallback=repr)

@@ -24,6 +24,8 @@ _NAME = "csoai_canary"
 class _RefusesAll:
     """Stands in for a gate, so that the canary needs no governance and leaves no record."""
 
+    seals = False
+
     def __init__(self) -> None:
         self.refused = 0
 

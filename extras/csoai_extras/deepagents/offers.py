@@ -20,16 +20,18 @@ from .hooks import Method
 from .scope import Scope, governing
 from .unseen import REMOTE_TOOLS, is_run_by_application, is_tool_search, provider_names, refusals
 
-# The tools of the agent's latest request. What else a model is bound to, such as a schema for its answer, never runs.
-_REQUESTED: ContextVar[Sequence[Any]] = ContextVar("csoai_requested", default=())
+# The agent's latest request. What else a model is bound to, such as a schema for its answer, never runs.
+_REQUEST: ContextVar[ModelRequest[Any] | None] = ContextVar("csoai_request", default=None)
 
 _ABOUT_TOOLS = ("tool_choice", "parallel_tool_calls", "strict")
 
 
 def expect(request: ModelRequest[Any]) -> None:
     """Note a request that a governed agent may send."""
-    _REQUESTED.set(request.tools)
-    model: Any = request.model
+    earlier, model = _REQUEST.get(), request.model
+    _REQUEST.set(request)
+    if earlier is not None and earlier.model is model:  # Each middleware makes a copy of the request.
+        return
     owner: Any = type(model.bound if isinstance(model, RunnableBinding) else model)
     bind = getattr(owner, "bind_tools", None)
     if inspect.isfunction(bind) and not hasattr(bind, "governed_by_csoai"):
@@ -45,7 +47,8 @@ async def refresh(scope: Scope) -> None:
 def _binding(bind: Method) -> Method:
     @wraps(bind)
     def wrapper(self: Any, tools: Any, *args: Any, **settings: Any) -> Any:
-        scope, requested = governing(), _REQUESTED.get()
+        scope, request = governing(), _REQUEST.get()
+        requested = request.tools if request is not None else []
         if scope is None or not requested or not _starts_with(tools, requested):
             return bind(self, tools, *args, **settings)
         kept = [*_offered(requested, settings.get("tool_choice"), scope), *tools[len(requested) :]]
@@ -91,7 +94,7 @@ def _is_namespace(tool: Any) -> bool:
 def _name(tool: Any) -> str | None:
     """The name that a call of this tool will have. None for a provider's tool, or a set that does not list its own."""
     if not isinstance(tool, dict):
-        return tool.name if isinstance(tool, BaseTool) else None
+        return getattr(tool, "name", None)
     if is_tool_search(tool) or provider_names(tool):
         return None
     if is_run_by_application(tool):

@@ -114,7 +114,7 @@ class Passage:
         if schema is not None:
             attempt.read_args = attempt.args
         for depth, gate in enumerate(scope.gates):
-            call_id = self._call_id(f"{task} {depth}") if task else ""
+            call_id = self._call_id(f"{task} {depth}") if task and (gate.seals or self.questions) else ""
             reviewer = Interrupts(self.questions, attempt, call_id, self.call_ids) if self.questions else None
             call = Call(
                 attempt.name,
@@ -143,14 +143,18 @@ class Passage:
         return [(gate, call) for gate, call in self.calls if gate not in self.admitted]
 
     def _require(self, call: Call, ruling: Ruling) -> Ruling:
-        if ruling:
-            return ruling
-        if ruling.outcome in ("unavailable", "unrecorded") and isinstance(call.reviewer, Interrupts):
-            # This may be a `task` that is starting again, to bring a human's answer to its subagent.
-            call.reviewer.postpone(ruling.reason, only_to_keep_answers=True)
-        if ruling.cause == "no_approver" and self.questions is not None:
-            ruling = replace(ruling, detail=_ALONE)
-        raise GovernanceDenied(ruling, call.tool)
+        if (questions := self.questions) is not None:
+            if ruling.outcome in ("unavailable", "unrecorded"):
+                # This may be a script or a `task` that is starting again, to bring a human's answer to a call inside.
+                reviewer = Interrupts(questions, self.attempt, call.call_id, self.call_ids)
+                reviewer.postpone(ruling.reason, only_to_keep_answers=True)
+            if ruling.question_id is not None and (self.starts or not ruling):
+                questions.unheard = False
+            if ruling.cause == "no_approver":
+                ruling = replace(ruling, detail=_ALONE)
+        if not ruling:
+            raise GovernanceDenied(ruling, call.tool)
+        return ruling
 
     def _let_through(self) -> None:
         self.cleared = self.passed = True

@@ -76,6 +76,8 @@ class Questions:
         """The scope for the task's tools."""
         self.pause: GraphInterrupt | None = None
         """The open question. While there is one, no tool starts in this task, and the task cannot finish."""
+        self.unheard = False
+        """The task was resumed with an answer to one of our questions, and the gate has not acted on it yet."""
         self.waiting_by_id: dict[str, Any] = {}
         self._config, self._task = config, config["configurable"]
         self._pad = self._task[SCRATCHPAD]
@@ -110,7 +112,7 @@ class Questions:
         with self.scope.lock:
             if self.pause is None:
                 waiting = self._take_waiting()
-                if only_to_keep_answers and not waiting:
+                if only_to_keep_answers and not (waiting or self.unheard):
                     return
                 self._entries.append({_QUESTION: _VERSION, **entry, "state": "open", "waiting": waiting})
                 self.pause = self._pause_for(len(self._entries) - 1)
@@ -156,6 +158,7 @@ class Questions:
         answer = {"decisions": [{"type": "approve"}]} if answer is None else answer
         self._entries.append(self._interrupt(entry, [answer]))  # A malformed answer raises, and is not kept.
         self._entries[at] = {**entry, "state": "answered", "waiting": {}}
+        self.unheard = True
         self._offer_waiting(entry["waiting"])
 
     # A tool that paused starts again when its answer comes, and so it is judged again. If the gate then pauses too,

@@ -39,10 +39,11 @@ class Interrupts(Reviewer):
 
     def is_blocked(self) -> bool:
         """Whether a pause would repeat another call of this task, which a human has approved only once."""
-        answered = [(entry, decision) for entry, decision in self._questions.answered() if not entry["postponed"]]
+        answered = self._questions.answered()
         if any(entry["call_id"] == self._call_id for entry, _ in answered):
             return False
-        return any(said["type"] == "approve" and entry["call_id"] not in self._related for entry, said in answered)
+        approved = [entry for entry, said in answered if said["type"] == "approve" and not entry["postponed"]]
+        return any(entry["call_id"] not in self._related for entry in approved)
 
     def ask(self, question: Question) -> None:
         """The run pauses. The answer comes through `answers`, when the task starts again."""
