@@ -137,3 +137,30 @@ def test_a_longer_outage_pauses_the_run_or_names_the_approver(check, monkeypatch
     assert (ruling.outcome, ruling.approver) == ("unavailable", "duty-manager")
     source.answer = good
     assert check(subject, refund(human)).outcome == "approved"
+
+
+def test_one_ruling_starts_the_tool_once(check):
+    subject, call = gate(RULES), refund(Human(True))
+    ruling = check(subject, call)
+    subject.running(call, ruling).end("raised")
+    with pytest.raises(RuntimeError, match="Call `check` again"):
+        subject.running(call, ruling)
+
+
+def test_a_ruling_that_spent_and_recorded_nothing_starts_no_tool():
+    subject, call = gate(RULES), refund(None, 1)
+    for ruling in subject.decide(call.tool, call.args), subject.admit(call), gate(RULES).check(call):
+        with pytest.raises(RuntimeError, match="Call `check` again"):
+            subject.running(call, ruling)
+
+
+@pytest.mark.parametrize("reply", ["no", 1, ["reject"]])
+def test_only_true_approves(check, reply):
+    assert check(gate(RULES), refund(Human(reply))).outcome == "rejected"
+
+
+def test_a_reviewer_that_returns_no_answer_is_told_what_to_return(check):
+    human = Human()
+    human.ask = lambda question: True
+    with pytest.raises(TypeError, match=r"must return question.answer\(...\) or None, got a bool"):
+        check(gate(RULES), refund(human))

@@ -420,6 +420,7 @@ async def coroutine(*args):
         ({"bundle_source": "bundle.json"}, "bundle_source must be callable"),
         ({"bundle_source": coroutine}, "must not be async"),
         ({"sealer": coroutine}, "must not be async"),
+        ({"sealer": type("Late", (Sealer,), {"result": coroutine})()}, "result must not be async"),
         ({"conditions_asserter": coroutine}, "must not be async"),
         ({"conditions_asserter": {"a condition": True}}, "must be callable"),
         ({"did_json": None}, "did_json"),
@@ -427,11 +428,23 @@ async def coroutine(*args):
         ({"did_json": []}, "did_json"),
         ({"state": False}, "state must be"),
         ({"accept_prose": "false"}, "True or False"),
+        ({"escalate": "false"}, "True or False"),
     ],
 )
 def test_a_wrong_argument_fails_at_once(options, message):
     with pytest.raises(TypeError, match=message):
         gate(**options)
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_sealer_that_only_returns_a_coroutine_has_recorded_nothing(check, caplog):
+    assert check(gate(sealer=lambda *args: coroutine(*args)), Call("lookup", {})).outcome == "unrecorded"
+    assert "must not be async" in caplog.text
+
+
+def test_a_run_is_named_by_text():
+    with pytest.raises(TypeError, match="must be text, got a int"):
+        Run(7)
 
 
 def test_the_operator_can_accept_prose_and_the_ruling_says_so():

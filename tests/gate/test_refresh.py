@@ -49,6 +49,14 @@ def test_a_bundle_is_used_for_the_interval_and_no_longer(source):
     assert (subject.check(A).allowed, source.fetches) == (False, 2)
 
 
+def test_the_time_that_the_machine_slept_counts(source, monkeypatch):
+    subject, woke = gate(source), refresh.time() + 8 * 3600
+    source.publish("- b\n")
+    monkeypatch.setattr(refresh, "time", lambda: woke)  # The monotonic clock stands still during sleep.
+    assert [subject.check(A).allowed for _ in range(2)] == [False, False]
+    assert source.fetches == 2
+
+
 def test_age_counts_from_the_request(source):
     source.before = lambda: setattr(source, "now", source.now + 20)
     subject = gate(source)

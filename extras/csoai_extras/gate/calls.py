@@ -17,6 +17,8 @@ class Run:
     """
 
     def __init__(self, name: str | None = None) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"a run's name must be text, got a {type(name).__name__}")
         self.durable = name is not None
         self.id = uuid4().hex if name is None else name
 
@@ -25,6 +27,7 @@ class Answer(NamedTuple):
     """What a human said to a `Question`. An approval is good for one start of the tool."""
 
     approved: bool
+    """Only True approves."""
     question_id: str
     call_digest: str
     conditions: tuple[str, ...]

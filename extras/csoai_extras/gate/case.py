@@ -73,6 +73,8 @@ class Case:
         self._postponed = False
 
     def hear(self, question: Question, answer: Answer | None) -> None:
+        if not isinstance(answer, Answer | None):
+            raise TypeError(f"a reviewer must return question.answer(...) or None, got a {type(answer).__name__}")
         if answer is not None and answer == question.answer(answer.approved, answer.approver, answer.message):
             self.answers.append(answer)
         else:
@@ -108,7 +110,7 @@ class Case:
         while True:
             judgement, approval = judgement or self.judge(fetched), None
             for answer in self.answers:
-                if not answer.approved:  # 2
+                if answer.approved is not True:  # 2. A reply such as "no" is truthy.
                     judgement.amend("rejected", _said("rejected", answer), "human")
                     return self.refuse(judgement, answer)
             try:
@@ -241,14 +243,14 @@ class Case:
         call, decision, in_force = self.call, judgement.decision, judgement.in_force
         governance = in_force.governance if in_force else None
         recorded = governance.policy.recorded(judgement.capability, call.kind) if governance else ()
-        kept = None
+        kept, rejected = None, judgement.outcome == "rejected"
         if recorded and judgement.args is not None:
             kept = private_copy({name: judgement.args[name] for name in recorded if name in judgement.args})
         return Ruling(
             allowed=judgement.outcome in _ALLOWING,
             reason=judgement.reason or decision.reason,
             governing_clause_refs=decision.governing_clause_refs,
-            required_conditions=answer.conditions if answer and not answer.approved else decision.required_conditions,
+            required_conditions=answer.conditions if answer and rejected else decision.required_conditions,
             needs_approval=decision.needs_approval,
             charges=decision.charges,
             observed=judgement.outcome == "observed",

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
+from weakref import WeakValueDictionary
 
 from csoai_extras.governance.bundle import Governance, GovernanceError
 from csoai_extras.governance.decision import Kind
@@ -70,6 +71,8 @@ class Gate:
         _check_callback("bundle_source", bundle_source)
         if sealer is not None:
             _check_callback("sealer", sealer)
+        if (take_result := getattr(sealer, "result", None)) is not None:
+            _check_callback("sealer.result", take_result)
         if isinstance(conditions_asserter, Mapping):
             conditions_asserter = dict(conditions_asserter)
             for assertion in conditions_asserter.values():
@@ -78,8 +81,9 @@ class Gate:
             _check_callback("conditions_asserter", conditions_asserter)
         if isinstance(ungoverned_tools, str):
             raise TypeError(f"ungoverned_tools must be a collection of names, such as {{{ungoverned_tools!r}}}")
-        if not isinstance(accept_prose, bool):
-            raise TypeError(f"accept_prose must be True or False, got a {type(accept_prose).__name__}")
+        for name, switch in ("accept_prose", accept_prose), ("escalate", escalate):
+            if not isinstance(switch, bool):
+                raise TypeError(f"{name} must be True or False, got a {type(switch).__name__}")
         judge = Judge(dict(capability_map or {}), frozenset(ungoverned_tools), conditions_asserter, escalate)
         for name in (environment, *judge.exempt, *judge.capabilities, *judge.capabilities.values()):
             if not isinstance(name, str):
@@ -88,6 +92,7 @@ class Gate:
         self.environment, self.escalate, self.seals = environment, escalate, sealer is not None
         self._judge, self._workers, ledger = judge, Workers(), Ledger(State(state))
         self._recorder = Recorder(sealer, self._workers, seal_inline)
+        self._unstarted: WeakValueDictionary[str, Ruling] = WeakValueDictionary()  # What `check` has allowed, by id.
         self._refresher = Refresher(
             bundle_source,
             did_json,
@@ -109,11 +114,11 @@ class Gate:
 
         `admitted` is what `admit` said of this same call. Its assertion is reused, so the asserter is called once.
         """
-        return self._settle(Case(self._setting, call, admitted=admitted))
+        return self._issue(self._settle(Case(self._setting, call, admitted=admitted)))
 
     async def acheck(self, call: Call, admitted: Ruling | None = None) -> Ruling:
         """`check`, with whatever may block moved off the event loop."""
-        return await self._asettle(Case(self._setting, call, admitted=admitted))
+        return self._issue(await self._asettle(Case(self._setting, call, admitted=admitted)))
 
     def admit(self, call: Call) -> Ruling:
         """`check`, for a call that other code may still change or stop. The tool must pass `check` when it starts.
@@ -129,6 +134,10 @@ class Gate:
         """Time the one start that a ruling allows, and record its result. Raises GovernanceDenied for a refusal."""
         if not ruling:
             raise GovernanceDenied(ruling, call.tool)
+        if self._unstarted.pop(ruling.decision_id, None) is None:
+            raise RuntimeError(
+                "this ruling has been used, or did not come from this gate's `check`. Call `check` again for each start"
+            )
         return Running(self._recorder, call, ruling)
 
     def close(self) -> None:
@@ -169,6 +178,11 @@ class Gate:
         return self._judge.capability_for(tool_name)
 
     # ---- Inside
+
+    def _issue(self, ruling: Ruling) -> Ruling:
+        if ruling:
+            self._unstarted[ruling.decision_id] = ruling
+        return ruling
 
     def _settle(self, case: Case) -> Ruling:
         reviewer = case.call.reviewer or Reviewer()
@@ -227,7 +241,7 @@ class Gate:
     def _abandon(self, call: Call, work: "Future[Ruling | Question | Outage]") -> None:
         """The caller was cancelled, but a worker may still allow its call. The trail must not show that as running."""
         if not work.cancelled() and isinstance(step := work.result(), Ruling) and step.allowed:
-            self.running(call, step).end("not_run")
+            Running(self._recorder, call, step).end("not_run")
 
     def _offered(self, names: set[str], kind: Kind, fetched: Fetched | None) -> set[str]:
         # In an outage the tools stay on offer. A refusal tells the model and the trail why; a missing tool would not.

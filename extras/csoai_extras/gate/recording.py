@@ -1,6 +1,7 @@
 """Hand rulings and results to the sealer."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,7 +37,10 @@ class Recorder:
         if self._sealer is None:
             return
         try:
-            self._sealer(call.tool, replace(ruling, detail="") if ruling.detail else ruling, private_copy(call.args))
+            recordable = replace(ruling, detail="") if ruling.detail else ruling
+            returned = self._sealer(call.tool, recordable, private_copy(call.args))
+            if returned is not None and inspect.isawaitable(returned):  # As from a lambda around an async function.
+                raise TypeError("the sealer must not be async, since nothing awaits it")
         except Exception as error:
             log.exception("the sealer failed on %r, so the call is refused", call.tool)
             if ruling.allowed:  # Of several sealers, another may have recorded it.

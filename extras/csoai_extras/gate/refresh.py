@@ -123,12 +123,11 @@ class Refresher(ResetAfterFork):
 
     def _find(self, briefly: bool) -> "tuple[Fetched | Future[Fetched], float]":
         """The answer; or the fetch that will give it, and how long to wait for that."""
-        (held, asked_at), now = self._held, monotonic()
-        if held is not None and now - asked_at < self._interval:
+        now = monotonic()
+        if held := self._fresh(now):
             return held, 0
         with self._lock:
-            held, asked_at = self._held
-            if held is not None and now - asked_at < self._interval:
+            if held := self._fresh(now):
                 return held, 0
             if self._resting is not None and now < self._resting[1]:
                 return self._resting[0], 0
@@ -140,6 +139,13 @@ class Refresher(ResetAfterFork):
             self._silent_since = now if self._silent_since is None else self._silent_since
             deadline = min(fetch.deadline, self._silent_since + BRIEF_SECONDS) if briefly else fetch.deadline
         return fetch.result, max(0, deadline - now)
+
+    def _fresh(self, now: float) -> InForce | None:
+        """Both clocks must agree: the wall clock can be set back, and the other stops while the machine sleeps."""
+        held, asked_at = self._held
+        if held is not None and now - asked_at < self._interval and time() - held.fetched_at < self._interval:
+            return held
+        return None
 
     def _start(self, now: float) -> None:
         fetch, ahead = _Fetch(now + FETCH_SECONDS), list(self._fetches)
