@@ -59,9 +59,14 @@ IN_THE_GRAMMAR = [
         for body in (
             "## Forbidden\n- refund", "# Forbidden tools:\n1. `REFUND`", "## Prohibited\n- ref*",
             "## Not allowed\n- wipe\n  - refund", "## Denied\n- refund (above 100 EUR)", "- refund (small)",
+            "## **Forbidden**:\n- refund", "## **Forbidden:**\n- refund", "## Do not use\n- refund",
+            "- refund\n  - forbidden", "- refund\n  - small\n  - **Do not use**", "- refund\n  - Not\n    allowed.",
         )
     ),
     ("- refund\n- refund(small)\n  - weekdays\n- lookup", "lookup"),
+    (front("capabilities: [lookup, {capability: refund, conditions: [Denied]}]"), "lookup"),
+    (front(BOTH, "invocation_conditions: prohibited"), ""),
+    ("- refund\n" + "".join(f"{'  ' * level}- small\n" for level in range(1, 11)) * 2, "refund?"),
     # Headings
     *(
         (f"# Support agent\n\n{heading}\n- lookup", "lookup")
@@ -83,7 +88,7 @@ IN_THE_GRAMMAR = [
         (f"- refund{rest}\n- lookup", "refund? lookup")
         for rest in (
             "\n  - small", "\n\t- small", "\n - small", "\n * small", "\n  1) small", "\n\n  - small",
-            "\n  - small\n    and old", "\n  - [ ] small", "\n\u00a0\u00a0-\u00a0small", "\n  - do not use",
+            "\n  - small\n    and old", "\n  - [ ] small", "\n\u00a0\u00a0-\u00a0small", "\n  - forbidden on Sundays",
         )
     ),
     ("- refund\n  - small\n- refund", "refund?"),

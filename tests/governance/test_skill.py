@@ -107,6 +107,7 @@ ALIASES = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)
         ("---\na0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(30)) + "---", "20 levels"),
         (f"---\na0: &a0 [{'x' * 1000}]\n{ALIASES}---", "too large"),
         ("- a\n" + "".join(f"  - rule {n}\n" for n in range(101)), "100 conditions"),
+        ("".join(f"{'  ' * level}- a\n" for level in range(12)), "line 12: the conditions nest deeper"),
         ("- a\n  - b\n" + "    c\n" * 100, "100 lines"),
     ],
     ids=lambda value: value[:20],

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from ..document import SKILL_FILE, Document, Line
 from ..policy import Policy
 from ..skill import find, split_frontmatter, split_lines
-from ..skill.body import BULLET, HEADING, heading_words
-from ..skill.grammar import DENYING_HEADINGS, GRANTING_HEADINGS, NEUTRAL_HEADING, read_name
+from ..skill.body import BULLET, HEADING
+from ..skill.grammar import DENYING_HEADINGS, GRANTING_HEADINGS, NEUTRAL_HEADING, heading_words, read_name
 from ..yaml_tree import Node
 from .draft import Draft, Effect, comment, mark
 

@@ -5,9 +5,10 @@ from typing import Literal
 
 from ..document import Line, Unusable
 from .findings import Findings
-from .grammar import DENYING_HEADINGS, GRANTING_HEADINGS, NEUTRAL_HEADING
+from .grammar import DENYING_HEADINGS, GRANTING_HEADINGS, NEUTRAL_HEADING, heading_words
 
 MAX_WRAPPED = 100
+MAX_NESTING = 10
 HEADING = re.compile(r" {0,3}(#{1,6})(?: (.*)|$)")
 BULLET = re.compile(r" *([-*+]|[0-9]{1,9}[.)]) +(\S.*)")
 _FENCE = re.compile(r" *(`{3,}|~{3,})")
@@ -34,11 +35,6 @@ def read_body(lines: list[Line], findings: Findings) -> None:
             reader.read(number, text)
 
 
-def heading_words(text: str) -> str:
-    """A heading in lower case, without bold marks or a colon at its end."""
-    return " ".join(text.strip(" #").removeprefix("**").removesuffix("**").removesuffix(":").lower().split())
-
-
 class _Reader:
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
@@ -47,6 +43,7 @@ class _Reader:
         self._may_grant = True  # Nothing but a list of names has come since the start or a granting heading.
         self._list: tuple[int, str] | None = None  # The indentation and marker of that list.
         self._conditions: list[Line] | None = None  # Those of the last name, which indented bullets add to.
+        self._indents: list[int] = []  # Those of the last condition, and of each that it stands under.
         self._may_wrap = False  # The line before was a condition.
 
     def blank(self) -> None:
@@ -66,6 +63,7 @@ class _Reader:
             self._heading(number, len(heading[1]), heading[2] or "")
         elif self._conditions is not None and self._is_below_name(text) and (bullet or self._may_wrap):
             if bullet:
+                self._nest(number, bullet.start(1))
                 self._conditions.append(Line(number, " ".join(bullet[2].split())))
             else:
                 start, so_far = self._conditions.pop()
@@ -78,6 +76,11 @@ class _Reader:
         else:
             self.prose(number, text)
         self._at_start = False
+
+    def _nest(self, number: int, indent: int) -> None:
+        self._indents = [*(outer for outer in self._indents if outer < indent), indent]
+        if len(self._indents) > MAX_NESTING:
+            raise Unusable(number, f"the conditions nest deeper than the limit of {MAX_NESTING} levels")
 
     def _is_below_name(self, text: str) -> bool:
         return self._list is not None and len(text) - len(text.lstrip(" ")) > self._list[0]
@@ -100,7 +103,7 @@ class _Reader:
 
     def _item(self, number: int, bullet: re.Match[str]) -> None:
         indent, marker, text = bullet.start(1), bullet[1][-1], bullet[2]
-        self._conditions, self._may_wrap = None, False
+        self._conditions, self._indents, self._may_wrap = None, [], False
         if any(section == "denying" for _, section in self._sections):
             self._findings.add(text, number, None)
             return

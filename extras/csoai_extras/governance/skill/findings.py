@@ -3,7 +3,7 @@
 from ..document import Entry, Line, Unusable
 from ..names import Index
 from ..yaml_tree import Node
-from .grammar import FORMS, Form, read_name, read_noted_name
+from .grammar import FORMS, Form, is_denial, read_name, read_noted_name
 
 MAX_CONDITIONS = 100
 
@@ -51,6 +51,8 @@ class Findings:
             if len(conditions) > MAX_CONDITIONS:
                 raise Unusable(line, f"this name has more than the limit of {MAX_CONDITIONS} conditions")
             entries[Entry("tool", name, line, conditions=conditions)] = None
+            if denial := next((condition for condition in conditions if is_denial(condition.text)), None):
+                entries[Entry("tool", name, denial.number, "deny")] = None
             if against := refused.find(name.casefold()):
                 entries[min(against, key=lambda entry: entry.effect != "deny")._replace(name=name)] = None
         return tuple(sorted(entries, key=lambda entry: entry.line))

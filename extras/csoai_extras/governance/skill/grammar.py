@@ -22,6 +22,7 @@ DENYING_HEADINGS = (
     "deny",
     "denied",
     "denied tools",
+    "do not use",
     "not allowed",
     "prohibited",
 )
@@ -35,6 +36,17 @@ _RESERVED = frozenset((*GRANTING_HEADINGS, *DENYING_HEADINGS, "conditions"))
 _WORD = r"[\w\u0300-\u1cff*]+"  # The range adds combining marks to \w.
 _NAME = re.compile(rf"{_WORD}(?:[.:/@-]{{1,2}}{_WORD})*")
 _NOTED = re.compile(r"([^()]*)\(.*\)")
+
+
+def heading_words(text: str) -> str:
+    """A heading in lower case, without bold marks or a colon at its end."""
+    text = text.strip(" #").removesuffix(":").removeprefix("**").removesuffix("**").removesuffix(":")
+    return " ".join(text.lower().split())
+
+
+def is_denial(condition: str) -> bool:
+    """Whether a condition is no more than the heading of a deny list. No assertion could meet it."""
+    return heading_words(condition.removesuffix(".")) in DENYING_HEADINGS
 
 
 def read_name(text: str, quoted: bool = False, pattern: bool = False) -> str | None:
