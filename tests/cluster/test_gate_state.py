@@ -2,12 +2,14 @@
 
 import pytest
 
+from csoai_extras.cli import main
 from csoai_extras.gate import Call
 from csoai_min import InputError
 from tests.gate.conftest import check  # noqa: F401
 from tests.gate.support import gate
 from tests.gate.test_state import *  # noqa: F403
-from tests.gate.test_state import DAILY
+from tests.gate.test_state import DAILY, at_version, pay
+from tests.governance.support import DID_JSON, ENVIRONMENT
 
 
 @pytest.fixture
@@ -34,3 +36,23 @@ def test_a_role_that_can_only_read_is_refused_at_start(postgres, state):
     postgres.query(state.rpartition("/")[2], "CREATE ROLE reader LOGIN PASSWORD 'reader' IN ROLE pg_read_all_data")
     with pytest.raises(InputError, match="permission denied"):
         gate(state=state.replace(f"{postgres.user}:{postgres.password}", "reader:reader"))
+
+
+def test_the_forget_command_lets_a_running_gate_go_back_and_keeps_budgets(postgres, state, capsys):
+    def forget(url, environment=ENVIRONMENT):
+        status = main(["governance", "forget", "--environment", environment, "--did", str(DID_JSON), "--state", url])
+        printed = "".join(capsys.readouterr())
+        assert postgres.password not in printed
+        return status, printed
+
+    assert pay(at_version(2, state, DAILY), 100)
+    older = at_version(1, state, DAILY, refresh_seconds=0)
+    status, printed = forget(state.replace(postgres.password, f"{postgres.password}-wrong"))
+    assert status == 2 and "authentication failed" in printed
+    assert "Nothing was forgotten" in forget(state, "another")[1]
+    assert pay(older, 0).outcome == "unavailable"
+
+    status, printed = forget(state)
+    assert status == 0 and f"Forgot version 2 for {ENVIRONMENT}, in the PostgreSQL database" in printed
+    assert [pay(older, n).cause for n in (0, 1)] == [None, "budget"]
+    assert "older than version '1'" in pay(at_version(0, state, DAILY), 0).reason
