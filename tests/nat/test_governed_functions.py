@@ -198,9 +198,7 @@ def test_streams(tmp_path):
                 await anext(count.astream(9))
             with pytest.raises(RuntimeError):
                 await anext(fail.astream("no"))
-            left = count.astream(4)
-            await anext(left)
-        await left.aclose()
+            await anext(count.astream(4))  # Its reader leaves.
 
     asyncio.run(main())
     assert [list(arguments.values()) for _, arguments in RAN] == [[3], ["no"], [4]]

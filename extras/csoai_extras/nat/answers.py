@@ -43,10 +43,10 @@ def read_answer(answer: object) -> Citation:
     """Raises Refusal unless the answer cites exactly one event."""
     if isinstance(answer, NoAnswer):
         raise Refusal(UNCHECKABLE, answer.reason)
-    if is_blank(answer):
-        raise Refusal(UNCHECKABLE, "there is no answer: the item's generated answer is missing or empty")
     if isinstance(answer, bytes):
         answer = answer.decode(errors="replace")
+    if is_blank(answer):
+        raise Refusal(UNCHECKABLE, "there is no answer: the item's generated answer is missing or empty")
     if isinstance(answer, str) and not _OBJECT.match(answer):
         return _read_fenced(answer)
     return _read_object(answer)

@@ -42,9 +42,7 @@ async def governing(config: GovernanceConfig, builder: object) -> AsyncIterator[
             gate = await asyncio.to_thread(_open_gate, config, sealer)
         except InputError as error:
             raise refusal(GOVERNANCE, str(error)) from None
-        guard = Guard(gate, config.approval_seconds or None)
-        stack.push_async_callback(guard.close)
-        finder = Finder(guard, config.ungoverned_tools)
+        finder = Finder(Guard(gate, config.approval_seconds or None), config.ungoverned_tools)
         finder.attach(builder)
         yield Entry()
         finder.close()
@@ -81,7 +79,7 @@ async def _nat_can_be_intercepted() -> bool:
         ran.append(value)
         return value
 
-    def stop(value: object) -> Any:
+    async def stop(value: object) -> Any:
         seen.append(value)
         raise asyncio.CancelledError  # NAT would log an ordinary exception as an error.
 

@@ -5,15 +5,15 @@ change the arguments, answer from a cache or call the function again. So the gat
 and `_astream`, which are what the whole list leads to.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from nat.builder.context import Context, ContextState
 
-from csoai_extras.gate import Call, Gate, Run, Running
+from csoai_extras.gate import Call, Gate, Run
 from csoai_extras.nat.middleware.approval import UserPrompts, has_user
 from csoai_extras.nat.middleware.arguments import arguments_of
 
@@ -28,10 +28,13 @@ class _Place(NamedTuple):
     invocation: str | None = None  # NAT's id for this call of the function
 
 
-class _Unrecorded:
-    """Holds a result that needs no record."""
+class _Unrecorded(AbstractAsyncContextManager["_Unrecorded"]):
+    """Stands in for the gate's `Running` where a start needs no record."""
 
     value: Any = None
+
+    async def __aexit__(self, *error: object) -> None:
+        pass
 
 
 _Start = tuple[_Place, Any]  # Where a function runs, and the `Running` or `_Unrecorded` that takes its result.
@@ -44,18 +47,15 @@ class Guard:
     def __init__(self, gate: Gate, approval_seconds: int | None) -> None:
         self._gate, self._approval_seconds = gate, approval_seconds
         self._runs: WeakKeyDictionary[object, _Place] = WeakKeyDictionary()
-        self._open: set[Running] = set()
 
     def govern(self, function: Any, name: str, *, of_mcp: bool, unseen: bool) -> None:
         """Have each start of the function judged and recorded under this name."""
 
-        @asynccontextmanager
-        async def judged(value: object) -> AsyncIterator[_Start]:
+        async def judged(value: object) -> _Start:
             caller, invocation = self._caller(), Context.get().active_function.function_id
             place = caller._replace(function=name, invocation=invocation)
             if place == caller:  # Its `_astream` calls its own `_ainvoke`, or the reverse. That is still one start.
-                yield place, _Unrecorded()
-                return
+                return place, _Unrecorded()
             call = Call(
                 name,
                 arguments_of(function, value, of_mcp),
@@ -65,29 +65,17 @@ class Guard:
                 run=caller.run,
                 subagent=caller.function,
             )
-            ruling = await self._gate.acheck(call)
-            async with self._gate.running(call, ruling) as running:  # This raises GovernanceDenied for a refusal.
-                self._open.add(running)
-                try:
-                    yield place, running
-                finally:
-                    self._open.discard(running)
+            return place, self._gate.running(call, await self._gate.acheck(call))  # A refusal raises GovernanceDenied.
 
         intercept(function, judged)
 
     def start_runs_at(self, entry: Any) -> None:
         """The entry function is the run itself. It is not judged, and all that it calls belongs to one run."""
 
-        @asynccontextmanager
-        async def unjudged(value: object) -> AsyncIterator[_Start]:
-            yield self._caller(), _Unrecorded()
+        async def unjudged(value: object) -> _Start:
+            return self._caller(), _Unrecorded()
 
         intercept(entry, unjudged)
-
-    async def close(self) -> None:
-        """Record the end of what is still running. NAT does not close a stream that its reader has left."""
-        for running in list(self._open):
-            await running.aend("cancelled")
 
     def _caller(self) -> _Place:
         """The place of the calling function, or else the start of NAT's current run.
@@ -104,18 +92,20 @@ class Guard:
         return self._runs[stream]
 
 
-def intercept(function: Any, start: Callable[[object], AbstractAsyncContextManager[_Start]]) -> None:
-    """Run each call of the function, single or streamed, inside `start`. If that raises, the function does not run."""
+def intercept(function: Any, start: Callable[[object], Awaitable[_Start]]) -> None:
+    """Run each call of the function, single or streamed, after `start`. If that raises, the function does not run."""
     own_invoke, own_stream = function._ainvoke, function._astream
 
     async def invoke(value: object) -> object:
-        async with start(value) as (place, running):
+        place, running = await start(value)
+        async with running:
             with _at(place):
                 running.value = await own_invoke(value)
             return running.value
 
     async def stream(value: object) -> AsyncGenerator[object, None]:
-        async with start(value) as (place, running), aclosing(own_stream(value)) as chunks:
+        place, running = await start(value)
+        async with running, aclosing(own_stream(value)) as chunks:
             running.value = []
             while True:
                 with _at(place):  # For one step only: between steps, the caller's code runs in this same context.
