@@ -3,6 +3,8 @@
 from datetime import datetime, timedelta, timezone
 
 from benchmarks.harness import Figure, command, peak_mib, script, side_by_side
+from csoai_extras.sealing import BatchSealer
+from tests.sealing.support import ruling
 from tests.support.evidence import DID_JSON, KEY, bulk_events, event, forge_batch
 
 STRICT = ["--subject", "https://*", "--require", "https://s0.example.org/mcp", "--max-age", "30d", "--signer", KEY.did]
@@ -34,10 +36,14 @@ def compare(label, folder, repeat):
 
 
 def run(work):
-    for count, repeat in ((30, 10), (50_000, 5), (500_000, 2)):
+    for count, repeat in ((50_000, 5), (30, 10), (500_000, 1)):
         yield from compare(f"{count:,} events", forge_batch(work / str(count), dated(count), as_of=date(0)), repeat)
     folder = forge_batch(work / "corrected", dated(50_000, corrected=True), as_of=date(0))
     yield from compare("50,000 events, a tenth corrected", folder, 5)
     for number, each in enumerate(dated(2000)):
         forge_batch(work / "tiny" / str(number), [each], as_of=date(0))
     yield from compare("2,000 batches of one event", work / "tiny", 5)
+    with BatchSealer(work / "trail", key=KEY) as sealer:
+        for number in range(20_000):
+            sealer("lookup", ruling("granted" if number % 100 else "denied"), {"number": number})
+    yield from compare("a trail of 20,000 records", work / "trail", 5)

@@ -7,11 +7,13 @@ from functools import partial
 import httpx
 
 from benchmarks.harness import Figure, peer_path, side_by_side, tree_mib
-from tests.llamastack.support import Server, scores, shipped_config
-from tests.support.evidence import DID_JSON, bulk_events, forge_batch
+from tests.llamastack.support import BENCHMARKS, Server, scores, shipped_config
+from tests.support.evidence import DID_JSON, KEY, bulk_events, forge_batch
 
 PEER = "llama-stack-provider-csoai"
 JOB = "Llama Stack job over HTTP"
+EXPECTATIONS = {"subject": "https://*", "require": "https://s0.example.org/mcp", "max_age": "36500d", "signer": KEY.did}
+AS_OF = "2027-01-01T00:00:00Z"
 
 
 def peer_server(work):
@@ -28,7 +30,7 @@ def fetch(server, benchmark):
 def worst_during(work, measure):
     """The largest value that `measure` gives while `work` runs."""
     with ThreadPoolExecutor(1) as threads:
-        running, worst = threads.submit(work), 0
+        running, worst = threads.submit(work), measure()
         while not running.done():
             worst = max(worst, measure())
             time.sleep(0.01)
@@ -52,43 +54,68 @@ def compare(servers, label, bundles, events, repeat):
         counts = scores(job())["aggregated_results"]
         assert (list(counts["verification_counts"]), sum(counts["state_counts"].values())) == (["VALID"], events)
     ours, theirs = side_by_side(*jobs, repeat=repeat)
-    return Figure(JOB, label, ours, PEER, theirs)
+    return Figure(JOB, label, ours, PEER, theirs, note="goal: 1x" if events >= 1000 else "the peer stores nothing")
 
 
-def large(work, servers):
-    bundles = [forge_batch(work / "large", bulk_events(100_000))]
-    label, ours = "100,000 events", servers[0]
-    names = [server.benchmark(bundles) for server in servers]
+def own_features(server, label, folder, repeat):
+    """The peer has neither of these, so they stand beside a plain job of ours."""
+    plain, judged = server.benchmark([folder]), f"judged-{folder.name}"
+    server.register(judged, {"bundles": [str(folder)]} | EXPECTATIONS).raise_for_status()
+    job, with_expectations, rows = side_by_side(
+        partial(fetch, server, plain),
+        partial(fetch, server, judged),
+        lambda: server.evaluate(plain, [{"bundle": str(folder)}]).raise_for_status(),
+        repeat=repeat,
+    )
+    yield Figure(f"{JOB}, with expectations", label, with_expectations, "without them", job)
+    yield Figure("`evaluate_rows`", label, rows, "a job", job)
+
+
+def large(servers, folder):
+    label, names = "100,000 events", [server.benchmark([folder]) for server in servers]
     jobs = [partial(fetch, server, name) for server, name in zip(servers, names, strict=True)]
     # Memory first: the peer keeps every result, so its first job is its smallest.
     peaks = [worst_during(job, partial(tree_mib, s.process.pid)) for job, s in zip(jobs, servers, strict=True)]
     seconds = side_by_side(*jobs, repeat=3)
-    yield Figure(JOB, label, seconds[0], PEER, seconds[1], *peaks, note="goal: 2x, in half the memory")
-
-    seconds = side_by_side(*(lambda job=job: job().json() for job in jobs), repeat=2)
-    yield Figure(f"{JOB}, parsed by the client", label, seconds[0], PEER, seconds[1])
+    yield Figure(JOB, label, seconds[0], PEER, seconds[1], *peaks, note="goal: 2.5x")
 
     worst = [slowest_health(server, name) for server, name in zip(servers, names, strict=True)]
-    yield Figure("slowest `/v1/health` during a job", label, worst[0], PEER, worst[1], note="goal: 100 ms")
+    yield Figure("slowest `/v1/health` during a job", label, worst[0], PEER, worst[1])
 
     held, start = [], time.perf_counter()
-    for _ in range(10):
+    for _ in range(5):
         jobs[0]()
-        held.append(tree_mib(ours.process.pid))
-    note = f"{held[0]:.0f} MiB held after the first, {held[-1]:.0f} after the tenth; goal: no growth"
-    yield Figure(f"{JOB}, ten in a row", label, time.perf_counter() - start, note=note)
+        held.append(tree_mib(servers[0].process.pid))
+    note = f"{held[0]:.0f} MiB held after the first, {held[-1]:.0f} after the last"
+    yield Figure(f"{JOB}, five in a row", label, time.perf_counter() - start, note=note)
+    yield from own_features(servers[0], label, folder, 2)
+
+
+def oversized(server):
+    body = b'{"input_rows": [' + b"{}," * 10_000_000 + b"{}]}"
+
+    def post():
+        headers = {"content-type": "application/json"}
+        assert server.http.post(f"{BENCHMARKS}/any/evaluations", content=body, headers=headers).status_code == 413
+
+    peak = worst_during(post, partial(tree_mib, server.process.pid))
+    return Figure("Refusing a request that is too large", "30 MB", *side_by_side(post), mib=peak)
 
 
 def run(work):
     with Server(work, DID_JSON) as ours, peer_server(work) as peer:
+        yield from large([ours, peer], forge_batch(work / "large", bulk_events(100_000), as_of=AS_OF))
+    with Server(work, DID_JSON) as ours, peer_server(work) as peer:  # Anew, without the peer's kept results.
         servers = [ours, peer]
-        for count, repeat in ((3, 20), (10_000, 3)):
-            folder = forge_batch(work / str(count), bulk_events(count))
+        for count, repeat in ((3, 20), (1000, 10), (10_000, 5)):
+            folder = forge_batch(work / str(count), bulk_events(count), as_of=AS_OF)
             yield compare(servers, f"{count:,} events", [folder], count, repeat)
-        for kind, count in (("long", 500), ("numbers", 5000), ("non-latin", 10_000), ("deep", 10_000)):
-            folder = forge_batch(work / kind, bulk_events(count, kind))
+            if count != 1000:
+                yield from own_features(ours, f"{count:,} events", folder, repeat)
+        kinds = [("long", 1000), ("numbers", 1000), ("numbers", 10_000), ("non-latin", 1000), ("non-latin", 10_000)]
+        for kind, count in [*kinds, ("deep", 1000)]:
+            folder = forge_batch(work / f"{kind}-{count}", bulk_events(count, kind))
             yield compare(servers, f"{count:,} events, {kind}", [folder], count, 3)
-        tiny = [forge_batch(work / "tiny" / str(n), [event]) for n, event in enumerate(bulk_events(2000))]
-        yield compare(servers, "2,000 batches of one event", tiny, 2000, 3)
-    with Server(work, DID_JSON) as ours, peer_server(work) as peer:
-        yield from large(work, [ours, peer])
+        tiny = [forge_batch(work / "tiny" / str(n), [event]) for n, event in enumerate(bulk_events(1000))]
+        yield compare(servers, "1,000 batches of one event", tiny, 1000, 3)
+        yield oversized(ours)

@@ -76,7 +76,15 @@ def test_a_misspelt_expectation_is_refused(server, name):
 
 
 @pytest.mark.parametrize(
-    "given", [{"fail_on": ["DIVERGNT"]}, {"max_age": 30}, {"signer": "us"}, {"require": [""]}, {"subject": {"a": 1}}]
+    "given",
+    [
+        {"fail_on": ["DIVERGNT"]},
+        {"max_age": 30},
+        {"signer": "us"},
+        {"require": [""]},
+        {"subject": {"a": 1}},
+        {"signer": None},
+    ],
 )
 def test_an_unusable_expectation_is_named(server, given):
     assert f"metadata.{next(iter(given))}:" in refusal(server.register("bad", {"bundles": ["batches"]} | given), 400)

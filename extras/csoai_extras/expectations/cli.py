@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     expectations = read_expectations({name: getattr(arguments, name) for name in OPTIONS})
     keys = load_keys(arguments.did)
-    results, unsigned = verify_arguments(arguments, keep_events=False)
+    results, unsigned = verify_arguments(arguments, keep_events=False, keys=keys)
     outcome = judge(expectations, results, context=saved_batches(results, keys))
     outcome.failures.extend(trail_failures(arguments.paths, results, keys))
 

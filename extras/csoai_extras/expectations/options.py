@@ -50,7 +50,7 @@ def seconds_in(age: object) -> int:
     return int(match[1]) * _SECONDS[match[2]]
 
 
-def _texts(name: str, value: object) -> tuple[str, ...]:
+def _texts(name: str, value: Any) -> tuple[str, ...]:
     values = value if isinstance(value, (list, tuple)) else [value]
     # An unset ${VARIABLE} becomes empty text, which must not turn an expectation off.
     if not all(isinstance(each, str) and each for each in values):

@@ -49,7 +49,8 @@ def expectations_of(metadata: Mapping[str, Any]) -> Expectations | None:
                 f"metadata has {name!r}, which looks like a misspelt expectation. "
                 f"They are {', '.join(OPTIONS)}, and stand beside bundles. If it is none, give it another name"
             )
-    given = {name: metadata[name] for name in OPTIONS if name in metadata}
+    # The stack turns an empty ${env.NAME} into None, which must not switch an expectation off.
+    given = {name: "" if metadata[name] is None else metadata[name] for name in OPTIONS if name in metadata}
     try:
         return read_expectations(given) if given else None
     except InputError as error:

@@ -22,7 +22,7 @@ def install(max_bytes: int, routes: str, database_answers: Callable[[], bool]) -
     build = StackApp.build_middleware_stack
 
     def build_with_ours(app: StackApp) -> ASGIApp:
-        app.add_exception_handler(_TooLarge, lambda _, error: _error(413, error.detail))  # type: ignore[attr-defined]
+        app.add_exception_handler(_TooLarge, lambda _, error: _error(413, error.detail))
         app.add_middleware(_SizeLimit, max_bytes, routes)
         app.add_middleware(_Health, database_answers)
         app.add_middleware(_NoRetryOfFailedJobs)
