@@ -199,10 +199,13 @@ def test_streams(tmp_path):
             with pytest.raises(RuntimeError):
                 await anext(fail.astream("no"))
             await anext(count.astream(4))  # Its reader leaves.
+            await anext(kept := count.astream(2))
+        assert story(tmp_path)[-1] == ("count", "granted", "cancelled")
+        await kept.aclose()
 
     asyncio.run(main())
-    assert [list(arguments.values()) for _, arguments in RAN] == [[3], ["no"], [4]]
-    assert [status for _, _, status in story(tmp_path)] == ["returned", None, "raised", "cancelled"]
+    assert [list(arguments.values()) for _, arguments in RAN] == [[3], ["no"], [4], [2]]
+    assert [status for _, _, status in story(tmp_path)] == ["returned", None, "raised", "cancelled", "cancelled"]
 
 
 def test_a_streams_reader_is_not_taken_for_the_stream(tmp_path):

@@ -42,7 +42,9 @@ async def governing(config: GovernanceConfig, builder: object) -> AsyncIterator[
             gate = await asyncio.to_thread(_open_gate, config, sealer)
         except InputError as error:
             raise refusal(GOVERNANCE, str(error)) from None
-        finder = Finder(Guard(gate, config.approval_seconds or None), config.ungoverned_tools)
+        guard = Guard(gate, config.approval_seconds or None)
+        stack.callback(guard.close)
+        finder = Finder(guard, config.ungoverned_tools)
         finder.attach(builder)
         yield Entry()
         finder.close()
@@ -85,7 +87,7 @@ async def _nat_can_be_intercepted() -> bool:
 
     function: Any = LambdaFunction.from_info(config=EmptyFunctionConfig(), info=FunctionInfo.from_fn(canary))
     with suppress(asyncio.CancelledError, AttributeError):
-        intercept(function, stop)
+        intercept(function, stop, set())
         await function.ainvoke("single")
     with suppress(asyncio.CancelledError):
         await anext(function.astream("stream"))

@@ -33,6 +33,9 @@ class _Unrecorded(AbstractAsyncContextManager["_Unrecorded"]):
 
     value: Any = None
 
+    def end(self, status: str) -> None:
+        pass
+
     async def __aexit__(self, *error: object) -> None:
         pass
 
@@ -47,6 +50,7 @@ class Guard:
     def __init__(self, gate: Gate, approval_seconds: int | None) -> None:
         self._gate, self._approval_seconds = gate, approval_seconds
         self._runs: WeakKeyDictionary[object, _Place] = WeakKeyDictionary()
+        self._unread: set[Any] = set()  # The streams that are waiting for their readers.
 
     def govern(self, function: Any, name: str, *, of_mcp: bool, unseen: bool) -> None:
         """Have each start of the function judged and recorded under this name."""
@@ -67,7 +71,7 @@ class Guard:
             )
             return place, self._gate.running(call, await self._gate.acheck(call))  # A refusal raises GovernanceDenied.
 
-        intercept(function, judged)
+        intercept(function, judged, self._unread)
 
     def start_runs_at(self, entry: Any) -> None:
         """The entry function is the run itself. It is not judged, and all that it calls belongs to one run."""
@@ -75,7 +79,12 @@ class Guard:
         async def unjudged(value: object) -> _Start:
             return self._caller(), _Unrecorded()
 
-        intercept(entry, unjudged)
+        intercept(entry, unjudged, self._unread)
+
+    def close(self) -> None:
+        """NAT does not close a stream that its reader has left, so its end is recorded with the workflow's."""
+        for running in list(self._unread):
+            running.end("cancelled")
 
     def _caller(self) -> _Place:
         """The place of the calling function, or else the start of NAT's current run.
@@ -92,7 +101,7 @@ class Guard:
         return self._runs[stream]
 
 
-def intercept(function: Any, start: Callable[[object], Awaitable[_Start]]) -> None:
+def intercept(function: Any, start: Callable[[object], Awaitable[_Start]], unread: set[Any]) -> None:
     """Run each call of the function, single or streamed, after `start`. If that raises, the function does not run."""
     own_invoke, own_stream = function._ainvoke, function._astream
 
@@ -114,7 +123,14 @@ def intercept(function: Any, start: Callable[[object], Awaitable[_Start]]) -> No
                     except StopAsyncIteration:
                         return
                 running.value.append(chunk)
-                yield chunk
+                unread.add(running)
+                try:
+                    yield chunk
+                except GeneratorExit:  # The event loop may be ending, and would not wait for a thread to record this.
+                    running.end("cancelled")
+                    raise
+                finally:
+                    unread.discard(running)
 
     function._ainvoke, function._astream = invoke, stream
     function.configure_middleware(function.middleware)  # The chain that NAT has built leads to the old methods.
