@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 
 from csoai_extras.gate import Answer, Call, Run, call_digest, case
 from csoai_min import InputError
@@ -80,6 +81,27 @@ def test_state_that_fails_later_denies_and_keeps_the_approval(state, check, monk
     assert "no such table" in caplog.text
     execute(state, "".join(f"ALTER TABLE {name} RENAME TO csoai_gate_{name};" for name in tables))
     assert check(subject, Call("close", {}, reviewer=human)).outcome == "approved"
+
+
+@pytest.mark.parametrize(
+    ("others", "synced"),
+    [("", [False, True, False, True]), (""", mail: {require: '!("look" in run.tools)'}""", [True] * 4)],
+)
+def test_only_tools_that_no_rule_reads_are_stored_without_a_sync(state, others, synced):
+    def note(connection):
+        if connection.engine.url.database == state and connection.connection.driver_connection.in_transaction:
+            full.append(connection.connection.driver_connection.execute("PRAGMA synchronous").fetchone() == (2,))
+
+    files = policy("{look: allow, find: allow, close: ask, pay: {budgets: [{max: 1, per: run}]}" + others + "}")
+    subject, full = gate(files, state=state), []
+    subject.governance()
+    sqlalchemy.event.listen(sqlalchemy.Engine, "commit", note)
+    try:
+        for tool in "look", "pay", "find", "close":
+            assert subject.check(Call(tool, {}, run=Run("thread"), reviewer=Human(True)))
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "commit", note)
+    assert full == synced
 
 
 def test_stored_state_of_format_1_opens_whole(state):

@@ -174,6 +174,14 @@ def test_the_offer_can_be_read_without_a_fetch():
     assert [subject.offered("ab", wait=wait) for wait in (False, True, False)] == [{"a"}, {"b"}, {"b"}]
 
 
+def test_a_remembered_offer_ends_with_the_policy_and_is_not_the_callers_to_change(monkeypatch):
+    subject = gate(policy("{a: allow}", "expires: 2999-01-01"))
+    subject.offered("ab").add("b")
+    assert (subject.offered("ab"), subject.offered("ab", "prompt")) == ({"a"}, set())
+    monkeypatch.setattr(time, "time", lambda: 4e10)
+    assert subject.offered("ab") == set()
+
+
 def test_rules_and_questions_keep_a_tool_on_offer():
     subject = gate(policy("""{a: ask, b: {require: args.n < 1}, c: {require: '"a" in run.tools'}, d: deny}"""))
     assert subject.offered("abcde") == set("abc")

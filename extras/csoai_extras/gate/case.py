@@ -211,7 +211,8 @@ class Case:
     def _claim(self, claim_id: str, judgement: Judgement, approval: Answer | None) -> Claim:
         spends, charges = approval.question_id if approval else None, judgement.decision.charges
         account, tools = self._account(judgement), self._new_tools(judgement)
-        return Claim(claim_id, account, self._run.id, spends, charges, tools, judgement.run_tools)
+        matter = judgement.in_force is None or judgement.in_force.governance.policy.has_rule_on_run_tools
+        return Claim(claim_id, account, self._run.id, spends, charges, tools, judgement.run_tools, matter)
 
     def _account(self, judgement: Judgement) -> str:
         return judgement.in_force.account if judgement.in_force else self._setting.account

@@ -19,6 +19,13 @@ class Claim(NamedTuple):
     """The names that it adds to the run's tools."""
     tools_seen: Set[str] | None = None
     """The run's tools as the rules saw them, if a rule read them."""
+    tools_matter: bool = True
+    """Some rule in force reads `run.tools`, or may."""
+
+    @property
+    def needs_sync(self) -> bool:
+        """Whether it must outlast a power cut. Tools that no rule reads are kept only for a later version's rules."""
+        return bool(self.question_id or self.charges or self.tools_matter)
 
     @property
     def empty(self) -> bool:

@@ -40,13 +40,17 @@ class Database:
         weakref.finalize(self, self._engine.dispose)
 
     @contextmanager
-    def transaction(self, lock: str | None = None) -> Iterator[sql.Connection]:
-        """Commit on leaving, or raise StateError. In all processes, one transaction at a time holds a named lock."""
+    def transaction(self, lock: str | None = None, sync: bool = True) -> Iterator[sql.Connection]:
+        """Commit on leaving, or raise StateError. In all processes, one transaction at a time holds a named lock.
+
+        Whatever writes takes a lock. Without `sync`, SQLite's commit outlasts a killed process but not a power cut.
+        """
         if not self._turn.acquire(timeout=PATIENCE):
             raise StateError(f"it was busy for {PATIENCE} seconds")
         try:
             with self._engine.begin() as connection:
                 if lock is not None and self._engine.name == "sqlite":
+                    connection.exec_driver_sql(f"PRAGMA synchronous={'FULL' if sync else 'NORMAL'}")
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 elif lock is not None:
                     connection.execute(_ADVISORY_LOCK, {"number": zlib.crc32(lock.encode())})
@@ -66,15 +70,15 @@ def _sqlite(path: Path) -> tuple[str, sql.Engine]:
     except OSError as error:
         raise unusable(str(path), error.strerror) from None
     engine = sql.create_engine(sql.URL.create("sqlite", database=str(path)), connect_args={"timeout": PATIENCE})
-    sql.event.listen(engine, "connect", _sync_each_commit)
+    sql.event.listen(engine, "connect", _use_wal)
     return str(path), engine
 
 
-def _sync_each_commit(connection: sqlite3.Connection, _: Any) -> None:
+def _use_wal(connection: sqlite3.Connection, _: Any) -> None:
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
-            connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL")
+            connection.executescript("PRAGMA journal_mode=WAL")
             return
         except sqlite3.OperationalError as error:
             # SQLite does not wait for its lock when several processes turn a new file to WAL at once.

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
+from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from csoai_extras.governance.bundle import Governance, GovernanceError
@@ -92,6 +93,7 @@ class Gate:
         self.environment, self.escalate, self.seals = environment, escalate, sealer is not None
         self._judge, self._workers, ledger = judge, Workers(), Ledger(State(state))
         self._recorder = Recorder(sealer, self._workers, seal_inline)
+        self._remembered_offer = lru_cache(maxsize=32)(judge.offered)  # An agent asks the same at each step.
         self._unstarted: WeakValueDictionary[str, Ruling] = WeakValueDictionary()  # What `check` has allowed, by id.
         self._refresher = Refresher(
             bundle_source,
@@ -161,10 +163,10 @@ class Gate:
 
     def offered(self, names: Iterable[str], kind: Kind = "tool", *, wait: bool = True) -> set[str]:
         """Those of these names that the governance could allow. Without `wait`, the last governance seen answers."""
-        return self._offered(set(names), kind, self._refresher.get(briefly=True) if wait else None)
+        return self._offered(frozenset(names), kind, self._refresher.get(briefly=True) if wait else None)
 
     async def aoffered(self, names: Iterable[str], kind: Kind = "tool") -> set[str]:
-        return self._offered(set(names), kind, await self._refresher.aget(briefly=True))
+        return self._offered(frozenset(names), kind, await self._refresher.aget(briefly=True))
 
     def governance(self) -> Governance:
         """The governance in force. Raises GovernanceError."""
@@ -243,10 +245,14 @@ class Gate:
         if not work.cancelled() and isinstance(step := work.result(), Ruling) and step.allowed:
             Running(self._recorder, call, step).end("not_run")
 
-    def _offered(self, names: set[str], kind: Kind, fetched: Fetched | None) -> set[str]:
+    def _offered(self, names: frozenset[str], kind: Kind, fetched: Fetched | None) -> set[str]:
         # In an outage the tools stay on offer. A refusal tells the model and the trail why; a missing tool would not.
         in_force = fetched if isinstance(fetched, InForce) else self._refresher.last
-        return names if in_force is None else self._judge.offered(names, kind, in_force)
+        if in_force is None:
+            return set(names)
+        policy = in_force.governance.policy
+        offer = self._judge.offered if policy.expired() else self._remembered_offer
+        return set(offer(names, kind, policy))
 
 
 def _governance(fetched: Fetched) -> Governance:

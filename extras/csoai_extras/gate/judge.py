@@ -12,11 +12,12 @@ The checks run in this order, the first that applies decides, and the code carri
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from csoai_extras.governance.decision import Decision, Kind, ProposedAction
+from csoai_extras.governance.policy import Policy
 from csoai_extras.governance.ruling import Cause, Outcome
 
 from .arguments import UnfitArguments, as_received, private_copy
@@ -160,13 +161,12 @@ class Judge:
             return
         judgement.assert_conditions(call)
 
-    def offered(self, names: Set[str], kind: Kind, in_force: InForce) -> set[str]:
-        """Those of these names for which some call could be allowed."""
-        return {name for name in names if self._could_allow(name, kind, in_force)}
+    def offered(self, names: frozenset[str], kind: Kind, policy: Policy) -> frozenset[str]:
+        """Those of these names for which some call could be allowed. That changes only when the policy expires."""
+        return frozenset(name for name in names if self._could_allow(name, kind, policy))
 
-    def _could_allow(self, name: str, kind: Kind, in_force: InForce) -> bool:
-        policy, capability = in_force.governance.policy, self.capability_for(name, kind)
-        exempt = self.is_exempt(name, kind)
+    def _could_allow(self, name: str, kind: Kind, policy: Policy) -> bool:
+        capability, exempt = self.capability_for(name, kind), self.is_exempt(name, kind)
         if (exempt or capability != name) and (policy.denies(name, kind) or policy.denies(capability, kind)):
             return policy.observe
         if exempt:

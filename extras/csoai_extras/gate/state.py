@@ -86,7 +86,7 @@ class State:
     def take(self, claim: Claim) -> None:
         """Take all that a call claims, durably. Raises Overtaken or OverBudget, and then takes nothing."""
         run = row_key(claim.account, claim.run)
-        with self._database.transaction(lock=claim.account) as connection:
+        with self._database.transaction(lock=claim.account, sync=claim.needs_sync) as connection:
             if claim.tools_seen is not None and claim.tools_seen != _tools_of(connection, claim.account, claim.run):
                 raise Overtaken
             if claim.question_id is not None:

@@ -29,6 +29,7 @@ class Policy:
             self.problem = _prose_problem(document)
         self.observe = document.observe
         self.expires = document.expires
+        self.has_rule_on_run_tools = any(r.expression.reads_run_tools for e in document.entries for r in e.rules)
         self._refusal = None
         if self.problem:
             clause = document.file if text else "bundle"
