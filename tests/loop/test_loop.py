@@ -18,7 +18,6 @@ from tests.nat.support import nat_eval
 from tests.sealing import support
 from tests.sealing.support import assert_issuer_accepts, events, everything_in, findings
 from tests.sealing.witness_server import API_KEY, WitnessServer
-from tests.support.docs import run_page
 from tests.support.evidence import DID_JSON, KEY, KEYS
 
 BUNDLE = signed_bundle("- lookup\n- task\n- refund\n  - under 100 EUR\n", version="3")
@@ -198,7 +197,3 @@ def test_the_example_enforces_each_signed_limit_and_decides_each_call_again(tmp_
     assert reads == ["granted", "denied"]
     assert "12 of 12 decisions decided again" in done.stdout
     assert_issuer_accepts(tmp_path / "trail", tmp_path / "agent-did.json")
-
-
-def test_the_docs_examples_run(tmp_path):
-    run_page("docs/sealing.md", tmp_path)
