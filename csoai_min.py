@@ -193,7 +193,7 @@ def did_of(key_id: str | None) -> str:
 def parse_time(text: Any) -> float | None:
     """An ISO 8601 date or time in seconds since 1970, or None if it is not one. With no zone it is in UTC."""
     try:
-        if "." in text:  # Python 3.10 needs six digits in a fraction, and reads no Z.
+        if sys.version_info < (3, 11):  # It needs six digits in a fraction, and reads no Z.
             text = re.sub(r"\.\d+", lambda fraction: fraction[0].ljust(7, "0")[:7], text)
         moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
     except (AttributeError, TypeError, ValueError):
@@ -322,10 +322,6 @@ def _levels(value: Any) -> Iterator[list[Any]]:
         inside = chain.from_iterable(item.values() if type(item) is dict else item for item in level)
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for level in _levels(value) for item in level if type(item) is dict]
-
-
 # ---- Pinned keys. PyNaCl is imported where it is used, so that without it the command does not exit as for INVALID.
 
 _OTHER_PURPOSES = ("authentication", "keyAgreement", "capabilityInvocation", "capabilityDelegation")
@@ -367,7 +363,7 @@ class Keys:
         _check_size("it", len(data), MAX_SMALL)
         if data.lstrip().startswith(b"<"):
             raise ValueError("it is HTML or XML, perhaps a saved error page")
-        if b"PRIVATE KEY-----" in data or any(map(_is_private_key, _objects(document := parse_json(data, "it")))):
+        if b"PRIVATE KEY-----" in data or _holds_private_key(document := parse_json(data, "it")):
             raise ValueError("it holds private key material, which only the signer may have. Pin the public document")
         did = _text(document, "id") or ""
         if not did.startswith("did:"):
@@ -394,9 +390,10 @@ class Keys:
                 self._bars[key_id].append((-inf, inf, _NOT_ASSERTING))
 
 
-def _is_private_key(members: dict[str, Any]) -> bool:
-    jwk_secret = "kty" in members and ("d" in members or "k" in members)
-    return jwk_secret or any(value and re.fullmatch(_SECRET_NAME, name) for name, value in members.items())
+def _holds_private_key(document: Any) -> bool:
+    objects = [item for level in _levels(document) for item in level if type(item) is dict]
+    jwk_secret = any("kty" in each and ("d" in each or "k" in each) for each in objects)
+    return jwk_secret or any(each[name] and re.fullmatch(_SECRET_NAME, name) for each in objects for name in each)
 
 
 def _bars(method: dict[str, Any], did: str) -> Iterator[tuple[float, float, str]]:
@@ -467,6 +464,10 @@ def _identify(line: bytes, name: str) -> Any:
     return event
 
 
+# After a byte of a member's name, the next quote is either followed by a colon or escaped.
+_EF_IN_A_NAME = re.compile(rb'\xef[^"\xef]*(":|\\")')
+
+
 def _identify_quickly(line: bytes, pair: JsonPair) -> Any:
     """The short cut. It accepts a line that `_identify` would accept, or returns None to leave it to `_identify`."""
     try:
@@ -483,7 +484,7 @@ def _identify_quickly(line: bytes, pair: JsonPair) -> Any:
     if quotes != line.count(b'"') or (0x5C in line and b"\\u0022" in line):
         return None
     # The encoder's order is RFC 8785's unless a name holds U+E000 to U+FFFF, which in UTF-8 start with EE or EF.
-    if (0xEE in encoded or 0xEF in encoded) and re.search("[\ue000-\uffff]", "".join(chain(*_objects(body)))):
+    if 0xEE in encoded or (0xEF in encoded and _EF_IN_A_NAME.search(encoded)):
         return None
     if type(event.get("value")) is Decimal or _too_deep(event, line):
         return None
@@ -936,9 +937,9 @@ def usable_cores() -> int:
 def process_map(function: Callable[[Any], Any], items: Iterable[Any], workers: int) -> Iterator[Any]:
     """`map`, across processes if there are enough items. From the first that a worker fails to do, all is done here."""
     items = iter(items)
-    waiting = deque(islice(items, 4 * workers if workers > 1 else 0))
+    waiting = deque(islice(items, 2 * workers if workers > 1 else 0))
     # To fork beside threads can deadlock, and the other ways to start a worker would run the caller's script again.
-    if len(waiting) >= 8 and sys.platform != "win32" and threading.active_count() == 1:
+    if len(waiting) >= 4 and sys.platform != "win32" and threading.active_count() == 1:
         from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
         from multiprocessing import active_children, get_context, parent_process
 

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import csoai_min
-from tests.support.evidence import DID_JSON, FIXTURES, KEY, event, forge_batch
+from csoai_extras.signing.keys import SigningKey
+from tests.support.evidence import DID_JSON, FIXTURES, KEY, KEYS, bundle_of, event, forge_batch, forge_files
 
 VALID, TAMPERED, UNKNOWN = sorted((FIXTURES / "batches").iterdir())
 
@@ -171,3 +172,34 @@ def test_the_whole_report(tmp_path, monkeypatch, capsys):
         "4 checked: 2 VALID, 1 INVALID, 1 UNCHECKABLE",
         "VALID shows who signed these bytes. It does not show that a claim in them is true.",
     ]
+
+
+def test_each_did_that_is_named_is_pinned(tmp_path):
+    stranger = SigningKey("did:web:other.invalid#key", bytes(32))
+    (tmp_path / "did.json").write_bytes(stranger.did_document())
+    assert verify(VALID, forge_batch(tmp_path / "b", key=stranger), "--did", tmp_path / "did.json") == 0
+
+
+def test_a_summary_or_a_remainder_is_shown_only_when_there_is_one(tmp_path, capsys):
+    for count, others, shown in ((20, [], False), (21, [VALID], True)):
+        verify(forge_batch(tmp_path, [event(state="PARTIAL")] * count), *others)
+        out = capsys.readouterr().out
+        assert ("more that need a look" in out, "checked: " in out) == (shown, shown)
+
+
+def test_every_way_in_uses_the_pair_that_it_is_given(tmp_path):
+    class Counting(csoai_min.JsonPair):
+        calls = 0
+
+        def parse(self, line):
+            self.calls += 1
+            return super().parse(line)
+
+    folder, files, pair = forge_batch(tmp_path, [event()]), forge_files([event()]), Counting()
+    (saved := tmp_path / "saved").write_text(json.dumps(bundle_of(files, event()["event_id"])))
+    assert csoai_min.verify_bytes(*files, KEYS, pair=pair)
+    assert csoai_min.verify_bundle(saved.read_text(), KEYS, pair=pair)
+    assert csoai_min.verify_file(saved, KEYS, pair=pair)
+    assert csoai_min.verify_dir(folder, KEYS, pair=pair)
+    assert csoai_min.main(["verify", str(folder), "--did", str(DID_JSON)], pair=pair) == 0
+    assert pair.calls == 5

@@ -194,6 +194,12 @@ def test_a_renamed_pair_is_told_by_its_ending(tmp_path):
     assert found("r.signed.json", "r.json") == [("r.pdf", "VALID"), ("r.json", "UNCHECKABLE")]
 
 
+def test_a_payload_that_names_no_file_is_paired_with_the_first_namesake(tmp_path):
+    sign_file(tmp_path / "r.pdf", "r.signed.json")
+    (tmp_path / "r.txt").touch()
+    assert found(".") == [("./r.pdf", "VALID")]
+
+
 def test_each_envelope_of_a_file_is_checked(tmp_path):
     sign_file(tmp_path / "r.pdf", "r.signed.json", b"older", path="r.pdf")
     sign_file(tmp_path / "r.pdf", "r.pdf.signed.json", path="r.pdf")

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -105,8 +106,12 @@ def test_the_signed_dates_are_reported_as_they_are():
         *((text, None) for text in ("", "soon", "1970-13-01", "1.5", None, 7, ["."], [], b"1970-01-01")),
     ],
 )
-def test_times(text, seconds):
+def test_times(text, seconds, monkeypatch):
     assert csoai_min.parse_time(text) == seconds
+    monkeypatch.setattr(csoai_min, "sys", SimpleNamespace(version_info=(3, 10)))
+    assert csoai_min.parse_time(text) == seconds
+    monkeypatch.setattr(csoai_min, "sys", SimpleNamespace(version_info=(3, 11)))
+    assert csoai_min.parse_time("1970-01-01T00:00:01Z") == 1
 
 
 def test_of_several_corrections_the_latest_signed_one_wins_in_any_order():
@@ -263,3 +268,9 @@ def test_no_bundle_raises(bundle):
     result = verify_bundle(bundle, KEYS)
     assert not result
     assert "verifier failed" not in result.reason
+
+
+@pytest.mark.parametrize("form", [str, str.encode])
+def test_a_cut_bundle_is_known_by_its_first_200_characters(form):
+    for width, verification in ((200, "INVALID"), (201, "UNCHECKABLE")):
+        assert verify_bundle(form('{"batch":"'.rjust(width)), KEYS).verification == verification

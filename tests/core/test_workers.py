@@ -86,7 +86,7 @@ def test_the_workers_do_all_of_the_work(forks):
 
 
 def test_a_small_input_starts_no_process(forks):
-    assert (list(process_map(abs, range(7), 2)), forks) == (list(range(7)), [])
+    assert (list(process_map(abs, range(3), 2)), forks) == ([0, 1, 2], [])
 
 
 def test_items_are_taken_only_as_they_are_needed(forks):
@@ -94,7 +94,7 @@ def test_items_are_taken_only_as_they_are_needed(forks):
     answers = process_map(abs, items, 2)
     assert next(answers) == 0
     answers.close()
-    assert next(items) == 9
+    assert next(items) == 5
 
 
 @pytest.mark.parametrize("fatal", [0, 9, 19])
