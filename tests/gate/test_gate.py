@@ -208,6 +208,25 @@ def test_a_json_schema_is_applied_before_any_rule_and_only_the_model_sees_the_va
     assert "'900'" not in sealer.rulings[-1].reason + sealer.rulings[-1].detail
 
 
+def test_what_a_parser_says_of_the_arguments_is_not_recorded():
+    subject = gate(policy("{refund: {require: args.amount < 100}}"), sealer=(sealer := Sealer()))
+    ruling = subject.check(Call("refund", {"amount": "card 4111"}, parse=lambda args: int(args["amount"])))
+    assert "card 4111" in refusal_text("refund", ruling)
+    assert "card 4111" not in sealer.rulings[0].reason + sealer.rulings[0].detail
+
+
+def test_a_dry_run_follows_the_arguments_the_version_and_the_clock(monkeypatch):
+    source = Source(policy("{a: allow, b: {require: args.n < 1}}"))
+    subject = gate(source, refresh_seconds=0)
+    assert [subject.decide(tool, {"n": n}).allowed for tool in "ab" for n in (0, 1)] == [True, True, True, False]
+    source.publish(policy("{b: allow}", "expires: 2100-01-01"))
+    assert [subject.decide(tool, {}).allowed for tool in "ab"] == [False, True]
+    subject = gate(source)
+    assert subject.decide("b", {})
+    monkeypatch.setattr(Policy, "expired", lambda self, at=None: True)
+    assert not subject.decide("b", {})
+
+
 def test_a_schema_is_applied_to_a_plain_grant_only_on_request():
     subject = gate()
     assert subject.check(Call("lookup", {}, schema=AMOUNT))

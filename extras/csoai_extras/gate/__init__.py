@@ -3,7 +3,7 @@
 This knows no agent framework. Importing it needs only PyNaCl; making a `Gate` needs the [governance] extra.
 """
 
-from .arguments import call_digest
+from .arguments import UnfitArguments, call_digest
 from .calls import Answer, Args, Call, Question, Reviewer, Run
 from .gate import Gate
 from .judge import Asserter
@@ -25,6 +25,7 @@ __all__ = [
     "Run",
     "Running",
     "Sealer",
+    "UnfitArguments",
     "call_digest",
     "refusal_text",
 ]

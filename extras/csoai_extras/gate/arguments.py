@@ -31,8 +31,10 @@ def as_received(call: Call) -> Args:
     if call.parse is not None:
         try:
             return call.parse(call.args)
+        except UnfitArguments:
+            raise
         except ValueError as error:
-            raise UnfitArguments(str(error)) from None
+            raise UnfitArguments("the arguments do not fit the tool's schema", str(error)[:_MAX_DETAIL]) from None
     if call.schema is not None:
         _validate(call.args, call.schema)
     return call.args

@@ -86,7 +86,10 @@ class Call(NamedTuple):
     """See `Ruling`. Without one, the call counts as new."""
     tool_call_id: str | None = None
     parse: Callable[[Args], Args] | None = None
-    """Gives the arguments as the tool will receive them, as JSON values. Raises ValueError, quoting none of them."""
+    """Gives the arguments as the tool will receive them, as JSON values, or raises `UnfitArguments`.
+
+    The text of any other ValueError may quote an argument, so the model is told it and the trail is not.
+    """
     unseen: bool = False
     """The call hands work to something that the gate cannot watch."""
     reviewer: Reviewer | None = None

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
@@ -24,6 +25,7 @@ from .refusals import GovernanceDenied
 from .threads import Workers
 
 RETRY_SECONDS = 0.25  # Between the tries of an approved call during an outage.
+REMEMBERED = 16_384  # How many tools `decide` keeps its answer for.
 
 log = logging.getLogger("csoai_min.governance")
 
@@ -94,6 +96,7 @@ class Gate:
         self._judge, self._workers, ledger = judge, Workers(), Ledger(State(state))
         self._recorder = Recorder(sealer, self._workers, seal_inline)
         self._remembered_offer = lru_cache(maxsize=32)(judge.offered)  # An agent asks the same at each step.
+        self._decided: dict[str, tuple[Fetched, Ruling]] = {}  # The answers of `decide` that need no arguments.
         self._unstarted: WeakValueDictionary[str, Ruling] = WeakValueDictionary()  # What `check` has allowed, by id.
         self._refresher = Refresher(
             bundle_source,
@@ -150,11 +153,18 @@ class Gate:
 
     def decide(self, tool_name: str, args: Args) -> Ruling:
         """What the governance and the asserter say of a call. This asks no human, and spends and records nothing."""
+        fetched = self._fetch(tool_name)
+        remembered_for, ruling = self._decided.get(tool_name, (None, None))
+        if ruling is not None and remembered_for is fetched:
+            return ruling
         case = Case(self._setting, call := Call(tool_name, args))
-        judgement = case.judge(self._fetch(call))
+        judgement = case.judge(fetched)
         if judgement.conditional:
             self._judge.try_asserter(call, judgement)
-        return case.ruling(judgement)
+        ruling = replace(case.ruling(judgement), call_id="", decision_id="", at=None)
+        if judgement.by_name_alone and (tool_name in self._decided or len(self._decided) < REMEMBERED):
+            self._decided[tool_name] = fetched, ruling
+        return ruling
 
     def decide_unseen(self, name: str) -> Ruling:
         """Whether something may run where no gate can watch it. Only an exemption allows that. This never blocks."""
@@ -190,7 +200,7 @@ class Gate:
         reviewer = case.call.reviewer or Reviewer()
         case.answers += reviewer.answers()
         while True:
-            step = case.advance(self._fetch(case.call))
+            step = case.advance(self._fetch(case.call.tool, case.call.kind))
             if isinstance(step, Question):
                 case.hear(step, reviewer.ask(step))
             elif not isinstance(step, Outage):
@@ -204,7 +214,7 @@ class Gate:
         reviewer = case.call.reviewer or Reviewer()
         case.answers += reviewer.answers()
         while True:
-            step = await self._advance(case, await self._afetch(case.call))
+            step = await self._advance(case, await self._afetch(case.call.tool, case.call.kind))
             if isinstance(step, Question):
                 case.hear(step, await reviewer.aask(step))
             elif not isinstance(step, Outage):
@@ -214,12 +224,12 @@ class Gate:
             else:
                 reviewer.postpone(step.reason)
 
-    def _fetch(self, call: Call) -> Fetched:
-        exempt = self._judge.is_exempt(call.tool, call.kind)
+    def _fetch(self, name: str, kind: Kind = "tool") -> Fetched:
+        exempt = self._judge.is_exempt(name, kind)
         return self._or_last(self._refresher.get(briefly=exempt), exempt)
 
-    async def _afetch(self, call: Call) -> Fetched:
-        exempt = self._judge.is_exempt(call.tool, call.kind)
+    async def _afetch(self, name: str, kind: Kind) -> Fetched:
+        exempt = self._judge.is_exempt(name, kind)
         return self._or_last(await self._refresher.aget(briefly=exempt), exempt)
 
     def _or_last(self, fetched: Fetched, exempt: bool) -> Fetched:

@@ -72,6 +72,12 @@ class Judgement:
             self.amend("asserted", decision.reason)
 
     @property
+    def by_name_alone(self) -> bool:
+        """Every call to this name gets the same judgement from this governance, at any time."""
+        timeless = self.in_force is not None and self.in_force.governance.policy.expires is None
+        return timeless and self.args is None and self.run_tools is None and self.cause != "arguments"
+
+    @property
     def conditional(self) -> bool:
         """Only an assertion or a human stands between the call and its tool."""
         return self.outcome == "denied" and self.cause == "policy" and _is_conditional(self.decision)

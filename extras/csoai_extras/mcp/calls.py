@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from csoai_extras.gate import Args, Call, Gate, Reviewer, Run, refusal_text
+from csoai_extras.gate import Args, Call, Gate, Reviewer, Run, UnfitArguments, refusal_text
 from csoai_extras.governance.decision import Kind
 from csoai_extras.governance.ruling import Status
 
@@ -125,7 +125,7 @@ def _read_params(params: Message, kind: Kind, naming: str) -> tuple[str, Args]:
 
 def _not_listed(args: Args) -> Args:
     """Without a schema nothing can be validated, and the name may be another spelling of a denied tool."""
-    raise ValueError("the server lists no tool of this name")
+    raise UnfitArguments("the server lists no tool of this name")
 
 
 def _refusal(request: Message, call: Call, text: str) -> Message:
