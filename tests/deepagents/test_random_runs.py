@@ -144,6 +144,8 @@ def test_every_start_has_its_own_record_and_no_approval_runs_twice(seed, monkeyp
     for _ in range(60):
         if trial.agent.get_state(THREAD).next:
             trial.resume()
+        elif not trial.starts:  # Every call so far was refused.
+            trial.send("go")
     assert not trial.agent.get_state(THREAD).next
 
     assert trial.faults == []

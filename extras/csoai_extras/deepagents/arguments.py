@@ -80,10 +80,10 @@ def _declared(schema: Any) -> Mapping[str, Any]:
 
 def _fields(model: Any) -> Args:
     """A model's values. A default that differs each time, such as a new UUID, is left out: the tool gets another."""
-    values = dict(model)
+    values, schema = dict(model), model.__class__
     new = isinstance(model, pydantic.BaseModel)
     given = model.model_fields_set if new else model.__fields_set__
-    for name, field in _declared(type(model)).items():
+    for name, field in _declared(schema).items():
         if field.default_factory is not None and name not in given:
             again = field.get_default(call_default_factory=True, validated_data=values) if new else field.get_default()
             if again != values[name]:
