@@ -12,7 +12,7 @@ import pydantic.v1
 from langchain_core.tools import BaseTool, Tool
 from pydantic_core import to_jsonable_python
 
-from csoai_extras.gate import Args
+from csoai_extras.gate import Args, UnfitArguments
 
 _SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes, pydantic.v1.SecretStr, pydantic.v1.SecretBytes)
 
@@ -38,7 +38,7 @@ def json_schema(tool: BaseTool | None) -> Mapping[str, Any] | None:
 
 
 def as_received(tool: BaseTool | None, args: Args) -> Args:
-    """The arguments as JSON values, with defaults filled in. Raises ValueError, quoting none of them."""
+    """The arguments as JSON values, with defaults filled in. Raises UnfitArguments, quoting none of them."""
     if tool is None or not converts(tool):
         return args
     try:
@@ -52,9 +52,9 @@ def as_received(tool: BaseTool | None, args: Args) -> Args:
         known = tool.args.keys()
         fields = sorted({str(problem["loc"][0]) for problem in error.errors() if problem["loc"]} & known)
         named = f" ({', '.join(fields)})" if fields else ""
-        raise ValueError(f"the arguments do not fit the tool's schema{named}") from None
+        raise UnfitArguments(f"the arguments do not fit the tool's schema{named}") from None
     except Exception as error:
-        raise ValueError(f"the tool's schema raised {type(error).__name__}") from error
+        raise UnfitArguments(f"the tool's schema raised {type(error).__name__}") from error
 
 
 def _validate(tool: Any, args: Args) -> tuple[Any, set[str]]:
