@@ -36,7 +36,7 @@ SCHEMA = "acp.bundle/1"
 MAX_BUNDLE = 8 * MIB
 SignedBundle = Mapping[str, Any] | str | bytes
 
-_SIGNATURE = re.compile(r"[A-Za-z0-9_-]{85}[AQgw](?:==)?")  # 64 bytes, in their one spelling
+_SIGNATURE = re.compile(r"[A-Za-z0-9_-]{85}[AQgw](?:==)?")  # 64 bytes, in their one encoding
 
 
 class GovernanceError(Exception):

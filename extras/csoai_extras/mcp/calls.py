@@ -124,7 +124,7 @@ def _read_params(params: Message, kind: Kind, naming: str) -> tuple[str, Args]:
 
 
 def _not_listed(args: Args) -> Args:
-    """Without a schema nothing can be validated, and the name may be another spelling of a denied tool."""
+    """Without a schema nothing can be validated, and the name may be another form of a denied tool."""
     raise UnfitArguments("the server lists no tool of this name")
 
 

@@ -33,7 +33,7 @@ def compare(old: Policy, new: Policy) -> list[Change]:
     for (kind, name), its in found.items():
         changes += [Change(way, label(kind, name), what) for way, what in its]
 
-    # The rules of a resource apply to its other spellings too, such as in another case, which a pattern may grant.
+    # The rules of a resource apply to its other forms too, such as in another case, which a pattern may grant.
     if any(entry.kind == "resource" and entry.grants for entry in new.document.entries):
         for entry in old.document.entries:
             is_restriction = entry.kind == "resource" and (entry.effect == "ask" or entry.rules or entry.budgets)
