@@ -80,7 +80,8 @@ def _declared(schema: Any) -> Mapping[str, Any]:
 
 def _fields(model: Any) -> Args:
     """A model's values. A default that differs each time, such as a new UUID, is left out: the tool gets another."""
-    values, schema = dict(model), model.__class__
+    values = dict(model)
+    schema: type = model.__class__
     new = isinstance(model, pydantic.BaseModel)
     given = model.model_fields_set if new else model.__fields_set__
     for name, field in _declared(schema).items():
