@@ -4,6 +4,8 @@ import argparse
 import importlib
 import os
 import platform
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,16 +28,25 @@ def row(figure):
     return "| " + " | ".join([figure.interface, figure.input, *times, note]) + " |"
 
 
+def run_area(area):
+    print(f"\n## {area}\n\n| Interface | Input | Ours | Beside | Theirs | Ratio | Notes |\n" + "|---" * 7 + "|")
+    with tempfile.TemporaryDirectory() as work:
+        os.environ["XDG_STATE_HOME"] = str(Path(work, "state"))
+        for figure in importlib.import_module(f"benchmarks.bench_{area}").run(Path(work)):
+            print(row(figure), flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)}; all by default")
     areas = parser.parse_args().areas or AREAS
-    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+    if len(areas) == 1:
+        print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
+        return run_area(*areas)
+    # A process for each, since threads that one area leaves behind would turn the core's pool off for the next.
     for area in areas:
-        print(f"\n## {area}\n\n| Interface | Input | Ours | Beside | Theirs | Ratio | Notes |\n" + "|---" * 7 + "|")
-        with tempfile.TemporaryDirectory() as work:
-            for figure in importlib.import_module(f"benchmarks.bench_{area}").run(Path(work)):
-                print(row(figure), flush=True)
+        subprocess.run([sys.executable, "-m", "benchmarks", area], check=True)
+    return None
 
 
 if __name__ == "__main__":

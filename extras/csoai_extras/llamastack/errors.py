@@ -23,7 +23,7 @@ class HttpError(ConflictError):
     def __init__(self, status: HTTPStatus, message: str) -> None:
         # The stack cannot encode a lone surrogate, which a request's JSON may hold.
         super().__init__(message.encode(errors="backslashreplace").decode())
-        self.status_code = status  # type: ignore[assignment]  # The stack spells the same numbers as httpx.codes.
+        self.status_code = status  # type: ignore[assignment]  # The stack writes the same numbers as httpx.codes.
 
 
 @contextmanager
