@@ -282,8 +282,9 @@ def test_a_long_trail_takes_no_more_memory_and_any_number_of_workers(tmp_path):
         finally:
             tracemalloc.stop()
 
-    short, long = long_trail(tmp_path / "short", 150), long_trail(tmp_path / "long", 900)
-    assert peak(long) < peak(short) + 200_000
+    short, long = long_trail(tmp_path / "short", 150), long_trail(tmp_path / "long", 1800)
+    peak(short)  # The first audit also imports modules.
+    assert peak(long) < peak(short) + 300_000
     shutil.rmtree(long / "00000800")
     alone, shared = cli(long, "--workers", "1"), cli(long, "--workers", "3")
     assert (shared.returncode, shared.stdout) == (1, alone.stdout)

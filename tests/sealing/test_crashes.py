@@ -121,6 +121,39 @@ def test_close_in_a_signal_handler_at_any_moment(tmp_path, ending):
         assert_recovers(folder)
 
 
+def test_an_exit_from_a_handler_just_as_the_turn_is_given_up_does_not_hang(tmp_path):
+    code = """if True:
+        import faulthandler, signal
+
+        def handler(*_):
+            sealer.close()
+            sys.exit(0)
+
+        def profile(frame, event, function):
+            if event == "call" and frame.f_code.co_name == "__exit__":
+                if getattr(getattr(frame.f_locals["self"], "gen", None), "__name__", "") == "_taking_turn":
+                    signal.raise_signal(signal.SIGTERM)
+
+        def agent():
+            sealer("lookup", ruling(tool_call_id="0"), {})
+            sys.setprofile(profile)
+            try:
+                sealer.flush()
+            except SystemExit as error:
+                cycle = [error]  # So the interrupted code is cleaned up only as Python shuts down.
+                cycle.append(cycle)
+                raise
+            sys.exit("the signal never came")
+
+        faulthandler.dump_traceback_later(20, exit=True)
+        sealer = BatchSealer(sys.argv[1], key=KEY)
+        signal.signal(signal.SIGTERM, handler)
+        agent()
+    """
+    done = python(code, tmp_path)
+    assert (done.returncode, call_ids(tmp_path)) == (0, ["0"]), done.stderr
+
+
 def test_a_close_that_interrupts_a_flush_takes_effect_when_the_flush_ends(tmp_path):
     code = """
 import signal

@@ -5,6 +5,7 @@ import inspect
 import math
 import os
 import queue
+import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -136,7 +137,9 @@ class JournalledSealer(ABC):
             if lock:  # Also when a signal handler raises, so that the closes below do not wait for us.
                 lock.release()
             _this_thread.has_turn = False
-            for close in _this_thread.closes:
+            # An exit from a handler can leave this to run as Python shuts down, when a lock can no longer be given
+            # up. The next start signs what the journal holds.
+            for close in () if sys.is_finalizing() else _this_thread.closes:
                 close()
 
     def _drain(self, wait: bool = True) -> None:
