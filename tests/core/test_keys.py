@@ -278,8 +278,9 @@ def test_a_signature_cannot_borrow_from_its_message():
     signature = KEY.sign(b"message")
     KEYS.verify(KEY.key_id, b"message", signature)
     for message, wrong in ((b"essage", signature + b"m"), (signature[63:] + b"message", signature[:63])):
-        with pytest.raises(Refusal):
+        with pytest.raises(Refusal) as raised:
             KEYS.verify(KEY.key_id, message, wrong)
+        assert raised.value.verification == "INVALID"
 
 
 def test_rfc8032_vectors(public, pin):

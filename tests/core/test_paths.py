@@ -53,7 +53,7 @@ def test_a_folder_that_lost_files_is_reported(lost):
 
 def test_finding_nothing_is_not_success(tmp_path):
     (tmp_path / "empty/deeper").mkdir(parents=True)
-    paths = ["empty", "absent", "", "nul\0"]
+    paths = ["empty", "absent", "", "nul\0/x"]
     assert found(*paths) == found(*paths, workers=2) == [(path, "UNCHECKABLE") for path in paths]
     reasons = [result.reason for result in verify_each(paths[:2], KEYS)]
     assert reasons == ["empty holds no batch and no signed file", "cannot read absent: No such file or directory"]
@@ -229,7 +229,8 @@ def test_the_side_files_of_a_macos_archive_are_not_evidence(tmp_path):
         (tmp_path / side).write_bytes(b"\0\5\26\7")
     unsigned = set()
     assert (found("t", unsigned=unsigned), unsigned) == ([("t/b", "VALID")], set())
-    assert all(verify_file(side, KEYS)[:2] == (side, "UNCHECKABLE") for side in sides)
+    for side in sides:
+        assert verify_file(side, KEYS)[:3] == (side, "UNCHECKABLE", f"{side} is a side file of macOS, and not evidence")
 
 
 def test_the_files_that_nothing_signs_are_collected(tmp_path):
@@ -345,3 +346,21 @@ def test_nothing_outside_the_allowed_folders_is_read(tmp_path):
     results = list(verify_each(paths, KEYS, allow=Roots(["root"]).allows))
     assert [result.bundle for result in results if result] == ["root/in"]
     assert ["outside the allowed" in result.reason for result in results if not result] == [True] * 8
+
+
+@pytest.mark.parametrize(("linked", "given"), [("r.signed.json", "r.pdf"), ("r.pdf", "r.signed.json")])
+def test_neither_half_of_a_pair_may_lie_outside_the_allowed_folders(linked, given, tmp_path):
+    (tmp_path / "root").mkdir()
+    sign_file(tmp_path / "root/r.pdf", "r.signed.json", path="r.pdf")
+    os.rename(f"root/{linked}", linked)
+    os.symlink(tmp_path / linked, f"root/{linked}")
+    assert found(f"root/{given}") == [("root/r.pdf", "VALID")]
+    assert found(f"root/{given}", allow=Roots(["root"]).allows) == [("root/r.pdf", "UNCHECKABLE")]
+
+
+def test_a_file_may_take_many_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(csoai_min, "_CHUNK", 1)
+    (tmp_path / "saved").write_text(json.dumps(bundle_of(forge_files([event()]), event()["event_id"]), indent=1))
+    sign_file(tmp_path / "r.pdf", "r.signed.json", b"a\nb\n", path="r.pdf")
+    (tmp_path / "r.json").touch()
+    assert found("saved", "r.signed.json") == [("saved", "VALID"), ("r.pdf", "VALID")]

@@ -122,10 +122,10 @@ def test_of_several_corrections_the_latest_signed_one_wins_in_any_order():
         orders = itertools.permutations([verify(OLD), *corrections])
         return {e.superseded_by for order in orders for r in link_corrections(order) for e in r.events} - {None}
 
-    for value in range(4):  # Whichever digest sorts last.
+    for value, other in itertools.permutations(range(2)):  # Whichever id sorts last.
         later = correction(value, "2027-01-01T00:00:00.2Z")
         for as_of in ("2027-01-01T01:00:00.1+01:00", "1960-01-01", "unreadable", ABSENT):
-            assert winners(later, correction(9, as_of)) == {later.events[0].event_id}
+            assert winners(later, correction(other, as_of)) == {later.events[0].event_id}
     assert len(winners(correction(1, "2027-01-01"), correction(2, "2027-01-01"))) == 1
 
 

@@ -89,6 +89,11 @@ def test_a_small_input_starts_no_process(forks):
     assert (list(process_map(abs, range(3), 2)), forks) == ([0, 1, 2], [])
 
 
+@pytest.mark.parametrize("workers", [1, 0, -1])
+def test_fewer_than_two_workers_means_none(workers, forks):
+    assert (list(process_map(abs, NUMBERS, workers)), forks) == (NUMBERS, [])
+
+
 def test_items_are_taken_only_as_they_are_needed(forks):
     items = iter(range(1000))
     answers = process_map(abs, items, 2)
