@@ -1,6 +1,7 @@
 """`csoai-min audit` on whole trails and on harmed ones."""
 
 import errno
+import gc
 import itertools
 import json
 import os
@@ -282,9 +283,15 @@ def test_a_long_trail_takes_no_more_memory_and_any_number_of_workers(tmp_path):
         finally:
             tracemalloc.stop()
 
-    short, long = long_trail(tmp_path / "short", 150), long_trail(tmp_path / "long", 1800)
-    peak(short)  # The first audit also imports modules.
-    assert peak(long) < peak(short) + 300_000
+    short, long = long_trail(tmp_path / "short", 150), long_trail(tmp_path / "long", 900)
+    gc.disable()  # A collection empties Python's lists of spare tuples, and filling them again would look like growth.
+    try:
+        for _ in range(3):  # This fills them, and imports modules.
+            peak(long)
+        peaks = peak(short), peak(long)
+    finally:
+        gc.enable()
+    assert peaks[1] < peaks[0] + 200_000, peaks
     shutil.rmtree(long / "00000800")
     alone, shared = cli(long, "--workers", "1"), cli(long, "--workers", "3")
     assert (shared.returncode, shared.stdout) == (1, alone.stdout)
