@@ -19,7 +19,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 # For each adapter: its oldest Python, what its tests need, and what the lowest versions must pass besides drift.
 ADAPTERS = {
     "nat": ("3.11", ["test", "nat-plugins"], []),
-    "mcp": ("3.10", ["test", "tooling"], []),
+    "mcp": ("3.11", ["test", "tooling"], []),
     "llamastack": ("3.12", ["test", "client"], []),
     "deepagents": (
         "3.11",

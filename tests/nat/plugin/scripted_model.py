@@ -17,7 +17,10 @@ class ModelConfig(LLMBaseConfig, name="scripted"):
 
 class Model(BaseChatModel):
     calls: list[tuple[str, dict]]
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self
