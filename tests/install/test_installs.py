@@ -20,7 +20,7 @@ EVIDENCE = ("fixtures/batches/1-valid", "--did", "fixtures/did.json")
 PAGES = {
     "": ["verify", "check", "signing"],
     "governance": ["governance", "policy", "gate"],
-    "nat": ["nat", "nat-governance"],
+    "nat": ["nat"],
 }
 
 
@@ -108,6 +108,13 @@ def do_job(extra, folder, inside):
 @pytest.mark.parametrize("extra", ["", "fast", "report", "governance", "deepagents", "mcp", "nat", "llamastack"])
 def test_the_main_job(sources, source, extra, tmp_path):
     do_job(extra, tmp_path, install(tmp_path, sources[source], extra))
+
+
+def test_a_nat_workflow_is_governed_with_the_packages_that_its_page_names(sources, tmp_path):
+    install(tmp_path, sources["wheel"], "nat")
+    pins = os.path.relpath(PINS, tmp_path)
+    run("uv", "pip", "install", "-q", "-p", "env", "-c", pins, "nvidia-nat-langchain", "nvidia-nat-mcp", cwd=tmp_path)
+    run_page("docs/nat-governance.md", tmp_path, {"NAT_TELEMETRY_ENABLED": "false"}, tmp_path / "env/bin/python")
 
 
 def test_all_extras_together(sources, tmp_path):
