@@ -113,7 +113,7 @@ def test_the_main_job(sources, source, extra, tmp_path):
 def test_a_nat_workflow_is_governed_with_the_packages_that_its_page_names(sources, tmp_path):
     install(tmp_path, sources["wheel"], "nat")
     pins = os.path.relpath(PINS, tmp_path)
-    run("uv", "pip", "install", "-q", "-p", "env", "-c", pins, "nvidia-nat-langchain", "nvidia-nat-mcp", cwd=tmp_path)
+    run("uv", "pip", "install", "-q", "-p", "env", "-c", pins, "nvidia-nat-langchain", cwd=tmp_path)
     run_page("docs/nat-governance.md", tmp_path, {"NAT_TELEMETRY_ENABLED": "false"}, tmp_path / "env/bin/python")
 
 
