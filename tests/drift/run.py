@@ -16,6 +16,8 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+# These need [mcp] as well, and run in the `governance` environment.
+NEED_MCP = [f"--deselect=tests/governance/test_check_tools.py::test_a_{name}" for name in ("server", "live_server")]
 # For each adapter: its oldest Python, what its tests need, and what the lowest versions must pass besides drift.
 ADAPTERS = {
     "nat": ("3.11", ["test", "nat-plugins"], []),
@@ -24,7 +26,7 @@ ADAPTERS = {
     "deepagents": (
         "3.11",
         ["test", "agents"],
-        ["tests/deepagents", "tests/gate", "tests/governance", "tests/core/test_keys.py"],
+        ["tests/deepagents", "tests/gate", "tests/governance", "tests/core/test_keys.py", *NEED_MCP],
     ),
 }
 
