@@ -36,7 +36,7 @@ def signed_as(message):
         '[{"2":{"3":1,"11":1},"10":1,"1\u0663":1,"__proto__":1}]',  # JavaScript, at every depth
         '{"9":1,"10":1,"4294967295":1,"5000000000":1,"a":1}',  # JavaScript: past 2^32 - 2, a name is no index
         '{"9":1,"10":1,"42949672941":1,"4294967295":1,"4294967296":1}',
-        '{"\\ud800":"\\udc00"}',  # JavaScript, with half a surrogate pair
+        '{"\\ud800":["\\udc00",1e-7]}',  # JavaScript, with half a surrogate pair
         '{"10":1.0,"9":1e-07,"\uff0c":1e+16,"🙂":-0.0}',  # Python
         "9007199254740993",
     ],

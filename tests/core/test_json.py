@@ -100,7 +100,7 @@ def test_an_integer_too_long_for_python_is_unchecked_and_not_accused():
 
 @pytest.mark.parametrize(("opener", "closer"), [("[", "]"), ('{"a":', "}")])
 def test_unclosed_brackets_get_one_answer_on_every_python(opener, closer):
-    closed = (opener + "1" + closer + ",") * 300
+    closed = (opener + '"X"' + closer + ",") * 300
     for depth, verification in ((MAX_DEPTH, "INVALID"), (MAX_DEPTH + 1, "UNCHECKABLE"), (9999, "UNCHECKABLE")):
         with pytest.raises(Refusal) as raised:
             parse_json("[" + closed + opener * (depth - 1))

@@ -3,6 +3,7 @@
 import concurrent.futures
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -92,6 +93,11 @@ def test_a_small_input_starts_no_process(forks):
 @pytest.mark.parametrize("workers", [1, 0, -1])
 def test_fewer_than_two_workers_means_none(workers, forks):
     assert (list(process_map(abs, NUMBERS, workers)), forks) == (NUMBERS, [])
+
+
+def test_a_refusal_can_come_back_from_a_worker():
+    refusal = pickle.loads(pickle.dumps(csoai_min.Refusal("INVALID", "why")))
+    assert (refusal.verification, refusal.reason, refusal.args) == ("INVALID", "why", ("INVALID", "why"))
 
 
 def test_items_are_taken_only_as_they_are_needed(forks):
