@@ -110,7 +110,7 @@ class Case:
         while True:
             judgement, approval = judgement or self.judge(fetched), None
             for answer in self.answers:
-                if answer.approved is not True:  # 2. A reply such as "no" is truthy.
+                if answer.approved is not True:  # 2. Only True approves, since even the text "no" is truthy.
                     judgement.amend("rejected", _said("rejected", answer), "human")
                     return self.refuse(judgement, answer)
             try:
@@ -119,8 +119,12 @@ class Case:
             except Overtaken:
                 judgement = None
             except StateError as error:
-                judgement, approval = self._state_failed(error), approval or next(reversed(self.answers), None)
-                return (approval and self._outage(judgement)) or self.refuse(judgement, approval)
+                judgement = self._state_failed(error)
+                if approval is None and self.answers:  # The state could not say whether it is spent, so keep it.
+                    approval = self.answers[-1]
+                if approval and (outage := self._outage(judgement)):  # 3
+                    return outage
+                return self.refuse(judgement, approval)
 
     def _conclude(self, judgement: Judgement, approval: Answer | None) -> Ruling | Question | Outage:
         if judgement.outcome == "unavailable" and approval and (outage := self._outage(judgement)):  # 3
@@ -211,8 +215,9 @@ class Case:
     def _claim(self, claim_id: str, judgement: Judgement, approval: Answer | None) -> Claim:
         spends, charges = approval.question_id if approval else None, judgement.decision.charges
         account, tools = self._account(judgement), self._new_tools(judgement)
-        matter = judgement.in_force is None or judgement.in_force.governance.policy.has_rule_on_run_tools
-        return Claim(claim_id, account, self._run.id, spends, charges, tools, judgement.run_tools, matter)
+        # The run's tools are synced to disk only if a rule may read them.
+        sync_tools = judgement.in_force is None or judgement.in_force.governance.policy.has_rule_on_run_tools
+        return Claim(claim_id, account, self._run.id, spends, charges, tools, judgement.run_tools, sync_tools)
 
     def _account(self, judgement: Judgement) -> str:
         return judgement.in_force.account if judgement.in_force else self._setting.account

@@ -234,7 +234,9 @@ class Gate:
 
     def _or_last(self, fetched: Fetched, exempt: bool) -> Fetched:
         """Governance can only refuse an exempt tool. So in an outage the last bundle stands in, with its denials."""
-        return self._refresher.last or fetched if exempt and isinstance(fetched, Unavailable) else fetched
+        if exempt and isinstance(fetched, Unavailable):
+            return self._refresher.last or fetched
+        return fetched
 
     async def _advance(self, case: Case, fetched: Fetched) -> Ruling | Question | Outage:
         judgement = None

@@ -48,7 +48,8 @@ class Ledger(ResetAfterFork):
         Raises Overtaken, OverBudget or StateError if the claim cannot be taken.
         """
         if claim.empty:
-            return record()
+            record()
+            return
         with ExitStack() as undo:
             stored = claim
             if not run.durable:
@@ -60,7 +61,7 @@ class Ledger(ResetAfterFork):
                 undo.callback(self.state.give_back, stored)
             record()
             undo.pop_all()
-        return self._settle(claim, run)
+        self._settle(claim, run)
 
     def _in_memory(self, run: Run) -> frozenset[str]:
         return frozenset().union(*self._tools.get(run, {}).values())
